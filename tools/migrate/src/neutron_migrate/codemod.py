@@ -1,0 +1,37 @@
+"""The migration as a command for `python -m libcst.tool codemod`."""
+
+import argparse
+
+import libcst as cst
+from libcst.codemod import CodemodCommand, CodemodContext, SkipFile
+
+from neutron_migrate.borrowers import Borrowers
+from neutron_migrate.cli import add_migration_arguments, options_for
+from neutron_migrate.documents.python import migrate
+from neutron_migrate.report import format_diagnostic
+
+
+class MigrateCommand(CodemodCommand):
+    DESCRIPTION = "Rewrite calls of ExecuTorch's NXP test pipeline to Neutron export recipes."
+
+    def __init__(
+        self, context: CodemodContext, to: str = "recipes", from_version: str | None = None
+    ) -> None:
+        super().__init__(context)
+        self._to = to
+        self._from_version = from_version
+
+    @staticmethod
+    def add_args(arg_parser: argparse.ArgumentParser) -> None:
+        add_migration_arguments(arg_parser)
+
+    def transform_module_impl(self, tree: cst.Module) -> cst.Module:
+        path = self.context.filename or "-"
+        old = tree.code
+        new, findings = migrate(old, options_for(path, self._to, self._from_version, Borrowers()))
+        for diagnostic in findings.diagnostics:
+            self.warn(format_diagnostic(path, diagnostic))
+        if new == old:
+            # Otherwise libcst writes the file back, which can change its bytes.
+            raise SkipFile("nothing to rewrite")
+        return cst.parse_module(new, cst.PartialParserConfig(encoding=tree.encoding))

@@ -1,0 +1,77 @@
+"""What the codemod tells a person: each code with its remedy."""
+
+from dataclasses import dataclass, field
+from enum import Enum
+
+
+class Code(Enum):
+    RANDOM_CALIBRATION = (
+        "NM001",
+        "Accuracy will be poor; give NeutronRecipeConfig real samples as calibration_data.",
+    )
+    WOULD_CHANGE = "NM002", "Run neutron-migrate without --check or --diff."
+
+    UNPACKED_ARGUMENTS = "NM101", "Spell the arguments out and run again."
+    FUNCTION_AS_VALUE = "NM102", "Call it directly, in a def or a lambda, and run again."
+    RE_EXPORT = "NM103", "Move its users to neutron_recipes, then delete the import."
+    AMBIGUOUS_NAME = "NM104", "Bind the name once, with a plain import, and run again."
+    EVALUATION_ORDER = "NM105", "Assign the arguments to variables first and run again."
+    UNEDITABLE_USE = "NM106", "Move the use to a plain statement and run again."
+
+    MOCK = "NM201", "Check the exported program instead, or use a NeutronRecipeConfig hook."
+    INTERNAL_NAME = "NM202", "Import what you need by name, from the module that defines it."
+    OLDER_ORDER = "NM203", "Run again with --from-version, or pass today's keywords."
+    REMOVED_PARAMETER = "NM204", "Delete the argument if today's behaviour will do, and run again."
+    INVALID_CALL = "NM205", "Fix the call, or check --from-version, and run again."
+    UNFOLLOWED_MENTION = "NM206", "If it means ExecuTorch's module, change it to neutron_legacy."
+    SPEC_HELD_BACK = "NM207", "Migrate the remaining calls in this file and run again."
+
+    UNREADABLE = "NM901", "Fix the file, or leave it out with --exclude."
+    SYNTAX = "NM902", "Fix the file, or run neutron-migrate on a Python that can parse it."
+    TOO_LARGE = "NM903", "Split the file, or leave it out with --exclude."
+    UNWRITABLE = "NM904", "The file is untouched; remove the cause and run again."
+    INTERNAL_ERROR = "NM905", "The file is untouched; please report this as a bug."
+
+    def __init__(self, label: str, remedy: str) -> None:
+        self.label = label
+        self.remedy = remedy
+
+    @property
+    def is_failure(self) -> bool:
+        return self.label.startswith("NM9")
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    """Lines, columns and cells count from 1, in the file as it was read."""
+
+    code: Code
+    message: str
+    line: int = 1
+    column: int = 1
+    cell: int | None = None
+
+
+class Refusal(Exception):
+    """One use of the old API cannot be rewritten."""
+
+    def __init__(self, code: Code, message: str) -> None:
+        self.code = code
+        self.message = message
+
+
+class FileError(Exception):
+    """A whole file cannot be handled."""
+
+    def __init__(self, code: Code, message: str, line: int = 1, column: int = 1) -> None:
+        super().__init__(message)
+        self.diagnostic = Diagnostic(code, message, line, column)
+
+
+@dataclass
+class Findings:
+    diagnostics: list[Diagnostic] = field(default_factory=list)
+    calls_found: int = 0
+    calls_rewritten: int = 0
+    random_calibrations: int = 0
+    opted_out: int = 0

@@ -1,0 +1,141 @@
+"""Writes a bracketed list the way black and ruff do, in the file's own style."""
+
+import ast
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from neutron_migrate.source import Source
+
+_USUAL_LINE_LENGTHS = (88, 100, 120)
+_PEP8_LINE_LENGTH = 79
+_LINES_THAT_SHOW_A_HABIT = 100
+
+
+@dataclass(frozen=True)
+class Style:
+    indent: str
+    line_length: int
+
+    @classmethod
+    def infer(cls, source: Source, tree: ast.Module, line_length: int | None) -> "Style":
+        return cls(_indent_unit(source, tree), line_length or _line_length(source.lines))
+
+    def fits(self, line: str) -> bool:
+        return _width(line) <= self.line_length
+
+
+def _width(line: str) -> int:
+    return len(line.expandtabs(4))
+
+
+def _indent_unit(source: Source, tree: ast.Module) -> str:
+    for statement in tree.body:
+        for inner in getattr(statement, "body", [])[:1]:
+            if indent := source.indentation(source.span(inner)[0]):
+                return indent
+    return "    "
+
+
+def _line_length(lines: Sequence[str]) -> int:
+    if len(lines) >= _LINES_THAT_SHOW_A_HABIT and max(map(_width, lines)) <= _PEP8_LINE_LENGTH:
+        return _PEP8_LINE_LENGTH
+    # Formatters let comments, strings and imports overflow, so only calls are evidence.
+    calls = (
+        line
+        for line in lines
+        if "(" in line and line.endswith((")", "(", ":", ",")) and not {*"#\"'"} & {*line}
+    )
+    longest = max((_width(line) for line in calls if not line.startswith("from ")), default=0)
+    return next((n for n in _USUAL_LINE_LENGTHS if longest <= n), _USUAL_LINE_LENGTHS[-1])
+
+
+@dataclass
+class Item:
+    """An argument or an imported name, with its comments."""
+
+    value: "str | Listing"
+    keyword: str = ""
+    above: list[str] = field(default_factory=list)
+    beside: str = ""
+    indentation: str = ""
+    """Of the line where a value of several lines used to begin."""
+
+    @property
+    def comments(self) -> list[str]:
+        return [*self.above, self.beside] if self.beside else self.above
+
+    @property
+    def lead(self) -> str:
+        return f"{self.keyword}=" if self.keyword else ""
+
+    def flat(self) -> str | None:
+        text = self.value.flat() if isinstance(self.value, Listing) else self.value
+        return None if text is None or "\n" in text or self.comments else self.lead + text
+
+    def adopt_comments(self, orphan: "Item") -> None:
+        """Take over the comments of an item that is gone."""
+        self.above = [*self.above, *(orphan.comments if self.beside else orphan.above)]
+        self.beside = self.beside or orphan.beside
+
+
+@dataclass
+class Listing:
+    head: str
+    items: list[Item]
+    opening: str = ""
+    """The comment after the opening bracket."""
+    closing: list[str] = field(default_factory=list)
+    """The comment lines before the closing bracket."""
+    one_per_line: bool = False
+
+    def flat_items(self) -> str | None:
+        texts = [item.flat() for item in self.items]
+        if self.closing or self.one_per_line or None in texts:
+            return None
+        return ", ".join(filter(None, texts))
+
+    def flat(self) -> str | None:
+        items = self.flat_items()
+        return None if items is None or self.opening else f"{self.head}({items})"
+
+
+def render(listing: Listing, style: Style, indentation: str, before: str, after: str) -> str:
+    """`before` and `after` are the rest of the line, and only count towards its length."""
+    flat = listing.flat()
+    if flat is not None and style.fits(before + flat + after):
+        return flat
+    inner = indentation + style.indent
+    items = listing.flat_items()
+    if items is not None and style.fits(inner + items):
+        return _bracket(listing, [inner + items], indentation)
+    return render_one_per_line(listing, style, indentation)
+
+
+def render_one_per_line(listing: Listing, style: Style, indentation: str) -> str:
+    inner = indentation + style.indent
+    lines = []
+    for item in listing.items:
+        if isinstance(item.value, Listing):
+            text = render(item.value, style, inner, inner + item.lead, ",")
+        else:
+            text = _reindent(item.value, item.indentation, inner)
+        lines += [inner + comment for comment in item.above]
+        lines.append(with_comment(f"{inner}{item.lead}{text},", item.beside))
+    return _bracket(listing, lines + [inner + comment for comment in listing.closing], indentation)
+
+
+def with_comment(code: str, comment: str) -> str:
+    return f"{code}  {comment}" if comment else code
+
+
+def _bracket(listing: Listing, lines: list[str], indentation: str) -> str:
+    return "\n".join([with_comment(f"{listing.head}(", listing.opening), *lines, f"{indentation})"])
+
+
+def _reindent(text: str, old: str, new: str) -> str:
+    # White space inside a string of several lines is data.
+    if any(mark in text for mark in ('"""', "'''", "\\\n")):
+        return text
+    first, *rest = text.split("\n")
+    moved = (new + line[len(old) :] if line and line.startswith(old) else line for line in rest)
+    return "\n".join([first, *moved])

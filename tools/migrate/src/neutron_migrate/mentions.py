@@ -1,0 +1,85 @@
+"""Finds mocks, spies and other mentions of the old module that no rewrite can follow."""
+
+import ast
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from neutron_migrate import api
+from neutron_migrate.diagnostics import Code
+from neutron_migrate.references import Fragment, Reference, Usage, last_name
+from neutron_migrate.scopes import Scopes
+from neutron_migrate.source import Located
+
+_MOCKERS = {"patch", "object", "multiple", "spy", "spy_on", "setattr", "delattr"}
+_TARGET = re.compile(rf"(?:{re.escape(api.PIPELINE)}|{api.LEGACY})\.(\w+)[\w.]*")
+_IMPORT_LINE = re.compile(rf"\b(?:from|import)\b.*\b{api.PIPELINE_BASENAME}\b")
+_BYPASSED = "calibrate_and_quantize"
+
+
+@dataclass(frozen=True)
+class Mention:
+    place: Located | Fragment
+    code: Code
+    message: str
+    mocked: str | None = None
+
+
+def _mock(place: Located, name: str) -> Mention:
+    return Mention(place, Code.MOCK, f"migrated calls bypass this mock or spy of `{name}`", name)
+
+
+def mock_through(reference: Reference, scopes: Scopes) -> Mention | None:
+    """`mocker.spy(module, "name")`, `spy_on(module.name)` or `module.name = ...`."""
+    node = reference.place
+    if isinstance(node, Fragment):
+        return None
+    if isinstance(node, ast.Attribute) and not isinstance(node.ctx, ast.Load):
+        return _mock(node, node.attr)
+    call = scopes.parents[node]
+    if isinstance(call, ast.Call) and last_name(call.func) in _MOCKERS and call.args[:1] == [node]:
+        if reference.symbol:
+            return _mock(node, reference.symbol)
+        match call.args[1:]:
+            case [ast.Constant(value=str(name)), *_]:
+                return _mock(node, name)
+        return _mock(node, reference.module)
+    return None
+
+
+def find_mentions(scopes: Scopes, usage: Usage, fragments: Sequence[Fragment]) -> Iterator[Mention]:
+    for node, text, _ in scopes.strings:
+        is_prose = isinstance(scopes.parents[node], ast.Expr)
+        if target := _TARGET.fullmatch(text):
+            yield _mock(node, target[1])
+        elif api.PIPELINE in text and (not is_prose or _IMPORT_LINE.search(text)):
+            yield Mention(node, Code.UNFOLLOWED_MENTION, "a string names the old module")
+
+    for fragment in fragments:
+        if api.PIPELINE in fragment.text or _IMPORT_LINE.search(fragment.text):
+            message = "the old module is named in code that is not plain Python"
+            yield Mention(fragment, Code.UNFOLLOWED_MENTION, message)
+
+    for statement, _ in scopes.imports:
+        for alias in statement.names:
+            path = f"{getattr(statement, 'module', '')}.{alias.name}".split(".")
+            if api.PIPELINE_BASENAME in path and alias not in usage.imports:
+                message = f"`{api.PIPELINE_BASENAME}` is imported by another path"
+                yield Mention(statement, Code.UNFOLLOWED_MENTION, message)
+                break
+
+    if any(reference.symbol in api.SUCCESSORS for reference in usage.references):
+        yield from _spies_on_the_quantization_step(scopes, usage)
+
+
+def _spies_on_the_quantization_step(scopes: Scopes, usage: Usage) -> Iterator[Mention]:
+    """The old functions call it and a recipe does not, wherever the spy imports it from."""
+    reported = {reference.place for reference in usage.references}
+    for call in scopes.calls:
+        if (
+            last_name(call.func) in _MOCKERS
+            and call.args
+            and last_name(call.args[0]) == _BYPASSED
+            and call.args[0] not in reported
+        ):
+            yield _mock(call.args[0], _BYPASSED)

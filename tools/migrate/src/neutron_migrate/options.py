@@ -1,0 +1,17 @@
+"""What a migration is told about the code, beyond its text."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Options:
+    to: Literal["recipes", "legacy"] = "recipes"
+    from_version: str | None = None
+    line_length: int | None = None
+    """None infers it from the code."""
+    is_package_init: bool = False
+    imported_elsewhere: frozenset[str] = frozenset()
+    """Old functions that other files import from this one."""
+    patched_elsewhere: frozenset[str] = frozenset()
+    """Old functions that other files mock in this one."""

@@ -1,0 +1,204 @@
+"""Gathers the imports of the old API and every use of them. Edits nothing."""
+
+import ast
+import builtins
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from neutron_migrate import api
+from neutron_migrate.scopes import ImportStatement, Scope, Scopes, local_name
+
+DOTTED_NAME = re.compile(r"(?<![\w.])[^\W\d]\w*(?:\.\w+)*")
+_DOCTEST_LINE = re.compile(r"^\s*(?:>>>|\.\.\.) (.*)", re.MULTILINE)
+_EVALUATORS = {"eval", "exec", "timeit"}
+_PREDEFINED = {*dir(builtins), "display", "get_ipython"}
+
+
+class Form(Enum):
+    SYMBOL = auto()  # from a.pipeline import f
+    STAR = auto()  # from a.pipeline import *
+    MODULE = auto()  # import a.pipeline as p; from a import pipeline
+    DOTTED = auto()  # import a.pipeline
+    PACKAGE = auto()  # import a
+
+
+@dataclass(eq=False)
+class OldImport:
+    statement: ImportStatement
+    alias: ast.alias
+    scope: Scope
+    form: Form
+    module: str
+    value: str
+    """The qualified name of what the bound name holds."""
+    references: "list[Reference]" = field(default_factory=list)
+    also_provides: ast.Name | None = None
+    """A use of something else that this import may be the only source of."""
+
+    @property
+    def symbol(self) -> str | None:
+        return self.alias.name if self.form is Form.SYMBOL else None
+
+
+@dataclass(frozen=True)
+class Fragment:
+    """Code that runs but is not in the tree, such as a notebook's magic."""
+
+    text: str
+    line: int
+    column: int = 1
+
+
+@dataclass(eq=False)
+class Reference:
+    place: ast.expr | Fragment
+    imports: list[OldImport]
+    symbol: str | None
+    """None for the module itself."""
+    ambiguous: bool
+    call: ast.Call | None = None
+
+    @property
+    def module(self) -> str:
+        return api.PIPELINE if any(i.module == api.PIPELINE for i in self.imports) else api.LEGACY
+
+
+def last_name(node: ast.AST) -> str:
+    """`c` for both `c` and `a.b.c`."""
+    if isinstance(node, ast.Attribute):
+        return node.attr
+    return node.id if isinstance(node, ast.Name) else ""
+
+
+def _classify(statement: ImportStatement, alias: ast.alias, scope: Scope) -> OldImport | None:
+    if isinstance(statement, ast.ImportFrom):
+        if statement.level:
+            return None
+        path = value = f"{statement.module}.{alias.name}"
+        if statement.module in api.OLD_MODULES:
+            form = Form.STAR if alias.name == "*" else Form.SYMBOL
+            return OldImport(statement, alias, scope, form, statement.module, value)
+    else:
+        path = alias.name
+        value = path if alias.asname else local_name(alias)
+    if path in api.OLD_MODULES:
+        form = Form.MODULE if value == path else Form.DOTTED
+        return OldImport(statement, alias, scope, form, path, value)
+    if api.PIPELINE.startswith(f"{value}."):
+        return OldImport(statement, alias, scope, Form.PACKAGE, api.PIPELINE, value)
+    return None
+
+
+def _follow(old: OldImport, chain: Sequence[str]) -> tuple[str | None, int] | None:
+    """The old name that a dotted name leads to, and how many attributes that takes."""
+    if old.form in (Form.SYMBOL, Form.STAR):
+        return old.symbol or chain[0], 0
+    missing = old.module.split(".")[old.value.count(".") + 1 :]
+    depth = len(missing)
+    if list(chain[1 : depth + 1]) != missing:
+        return None
+    return (chain[depth + 1], depth + 1) if len(chain) > depth + 1 else (None, depth)
+
+
+class Usage:
+    def __init__(self, scopes: Scopes, fragments: Sequence[Fragment]) -> None:
+        self._scopes = scopes
+        self.imports: dict[ast.AST, OldImport] = {
+            alias: old
+            for statement, scope in scopes.imports
+            for alias in statement.names
+            if (old := _classify(statement, alias, scope))
+        }
+        self.references: list[Reference] = []
+        self._names = {
+            name
+            for name, binders in scopes.binders.items()
+            if any(binder in self.imports for binder in binders)
+        }
+        for name, scope in scopes.uses:
+            if name.id in self._names:
+                self._add_name(name, scope)
+        for fragment, scope in (*((f, scopes.module) for f in fragments), *self._quoted_code()):
+            for match in DOTTED_NAME.finditer(fragment.text):
+                self._add(match[0].split("."), [], fragment, scope)
+        self._find_names_that_stars_provide()
+
+    def _add_name(self, name: ast.Name, scope: Scope) -> None:
+        chain = [name.id]
+        nodes: list[ast.expr] = [name]
+        while isinstance(parent := self._scopes.parents[nodes[-1]], ast.Attribute):
+            chain.append(parent.attr)
+            nodes.append(parent)
+        self._add(chain, nodes, name, scope)
+
+    def _add(
+        self, chain: list[str], nodes: list[ast.expr], root: ast.Name | Fragment, scope: Scope
+    ) -> None:
+        name = root if isinstance(root, ast.Name) else None
+        bindings = self._scopes.resolve(chain[0], name, scope)
+        imports = [self.imports[b.node] for b in bindings if b.node in self.imports]
+        targets = {old: target for old in imports if (target := _follow(old, chain))}
+        if not targets:
+            self._note_other_use(chain, name, imports)
+            return
+        symbol, depth = next(iter(targets.values()))
+        reference = Reference(
+            place=nodes[depth] if nodes else root,
+            imports=[old for old in targets if old.form is not Form.PACKAGE] or list(targets),
+            symbol=symbol,
+            ambiguous=len(targets) < len(bindings)
+            or len(set(targets.values())) > 1
+            or any(binding.from_inner_scope for binding in bindings),
+        )
+        if nodes:
+            parent = self._scopes.parents[nodes[depth]]
+            if isinstance(parent, ast.Call) and parent.func is reference.place:
+                reference.call = parent
+        self.references.append(reference)
+        for old in reference.imports:
+            old.references.append(reference)
+
+    @staticmethod
+    def _note_other_use(chain: list[str], name: ast.Name | None, imports: list[OldImport]) -> None:
+        """`import a.pipeline` also makes `a.other` work, unless that has its own import."""
+        used = ".".join(chain) + "."
+        packages = tuple(f"{old.alias.name}." for old in imports if old.form is Form.PACKAGE)
+        if not used.startswith(packages):
+            for old in imports:
+                if old.form is Form.DOTTED:
+                    old.also_provides = old.also_provides or name
+
+    def _find_names_that_stars_provide(self) -> None:
+        for old in self.imports.values():
+            if old.form is Form.STAR and old.module == api.PIPELINE:
+                unbound = (
+                    name
+                    for name, scope in self._scopes.uses
+                    if name.id not in _PREDEFINED
+                    and not name.id.startswith("_")
+                    and not self._scopes.resolve(name.id, None, scope)
+                )
+                old.also_provides = next(unbound, None)
+
+    def _quoted_code(self) -> Iterator[tuple[Fragment, Scope]]:
+        """Doctests, quoted annotations, `eval("...")` and `globals()["name"]`."""
+        for node, text, scope in self._scopes.strings:
+            if not any(name in text for name in self._names):
+                continue
+            code = text if self._is_code(node) else "\n".join(_DOCTEST_LINE.findall(text))
+            yield Fragment(code, node.lineno, node.col_offset + 1), scope
+
+    def _is_code(self, string: ast.Constant) -> bool:
+        match self._scopes.parents[string]:
+            case ast.Call(func=function) if last_name(function) in _EVALUATORS:
+                return True
+            case ast.Subscript(value=ast.Call(func=ast.Name(id="globals" | "locals" | "vars"))):
+                return True
+        child: ast.AST = string
+        for parent in self._scopes.ancestors(string):
+            if child in (getattr(parent, "annotation", None), getattr(parent, "returns", None)):
+                return True
+            child = parent
+        return False

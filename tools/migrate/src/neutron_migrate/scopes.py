@@ -1,0 +1,188 @@
+"""Which bindings a name can refer to, by Python's scoping rules.
+
+libcst's ScopeProvider recurses, and so fails on long `elif` or `+` chains. It is also the
+slowest part of a libcst codemod. This is one loop over the standard library's tree.
+"""
+
+import ast
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from neutron_migrate import api
+
+ImportStatement = ast.Import | ast.ImportFrom
+_Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+_Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
+
+
+@dataclass(eq=False)
+class Scope:
+    node: ast.AST
+    parent: "Scope | None"
+    bindings: "defaultdict[str, list[Binding]]" = field(default_factory=lambda: defaultdict(list))
+    declarations: dict[str, ast.Global | ast.Nonlocal] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Binding:
+    node: ast.AST
+    from_inner_scope: bool
+    """Made through `global` or `nonlocal`, so at a time that the text does not show."""
+
+
+class Scopes:
+    def __init__(self, tree: ast.Module) -> None:
+        self.module = Scope(tree, None)
+        self.parents: dict[ast.AST, ast.AST] = {}
+        self.uses: list[tuple[ast.Name, Scope]] = []
+        self.imports: list[tuple[ImportStatement, Scope]] = []
+        self.strings: list[tuple[ast.Constant, str, Scope]] = []
+        self.calls: list[ast.Call] = []
+        self.binders: defaultdict[str, list[ast.AST]] = defaultdict(list)
+        self.rebindable: set[str] = set()
+        """Names that evaluating an expression might bind anew."""
+
+        pending: list[tuple[ast.AST, Scope]] = [(tree, self.module)]
+        while pending:
+            node, scope = pending.pop()
+            self._record(node, scope)
+            children = list(self._children(node, scope))
+            for child, _ in children:
+                self.parents[child] = node
+            pending += reversed(children)
+
+    def _children(self, node: ast.AST, scope: Scope) -> Iterator[tuple[ast.AST, Scope]]:
+        if isinstance(node, ast.Name | ast.Constant):
+            return
+        if isinstance(node, _Function | ast.ClassDef):
+            inner = Scope(node, scope)
+            body = [node.body] if isinstance(node, ast.Lambda) else node.body
+            inside = {*body, *getattr(node, "type_params", ())}
+            if not isinstance(node, ast.ClassDef):
+                for parameter in ast.iter_child_nodes(node.args):
+                    if isinstance(parameter, ast.arg):
+                        self._bind(parameter.arg, parameter, inner)
+            for child in ast.iter_child_nodes(node):
+                yield child, inner if child in inside else scope
+        elif isinstance(node, _Comprehension):
+            inner = Scope(node, scope)
+            yield from ((child, inner) for child in ast.iter_child_nodes(node))
+        else:
+            for child in ast.iter_child_nodes(node):
+                yield child, self._evaluating_scope(node, child, scope)
+
+    @staticmethod
+    def _evaluating_scope(node: ast.AST, child: ast.AST, scope: Scope) -> Scope:
+        if isinstance(scope.node, _Comprehension) and scope.parent:
+            if child is scope.node.generators[0].iter:
+                return scope.parent
+            if isinstance(node, ast.NamedExpr) and child is node.target:
+                while isinstance(scope.node, _Comprehension) and scope.parent:
+                    scope = scope.parent
+        return scope
+
+    def _record(self, node: ast.AST, scope: Scope) -> None:
+        if isinstance(node, ast.Name):
+            if not isinstance(node.ctx, ast.Store):
+                self.uses.append((node, scope))
+            if not isinstance(node.ctx, ast.Load):
+                self._bind(node.id, node, scope)
+        elif isinstance(node, ast.Constant):
+            if isinstance(node.value, str):
+                self.strings.append((node, node.value, scope))
+        elif isinstance(node, ast.Call):
+            self.calls.append(node)
+        elif isinstance(node, ImportStatement):
+            self.imports.append((node, scope))
+            for alias in node.names:
+                for name in _bound_names(node, alias):
+                    self._bind(name, alias, scope)
+        elif isinstance(node, ast.Global | ast.Nonlocal):
+            scope.declarations.update(dict.fromkeys(node.names, node))
+            self.rebindable.update(node.names)
+        elif isinstance(node, ast.NamedExpr):
+            self.rebindable.add(node.target.id)
+        elif not isinstance(node, ast.alias):
+            # Definitions, `except ... as`, match patterns and type parameters.
+            bound = getattr(node, "name", None) or getattr(node, "rest", None)
+            if isinstance(bound, str):
+                self._bind(bound, node, scope)
+
+    def _bind(self, name: str, node: ast.AST, scope: Scope) -> None:
+        self.binders[name].append(node)
+        owner = scope
+        while name in owner.declarations and owner.parent:
+            is_global = isinstance(owner.declarations[name], ast.Global)
+            owner = self.module if is_global else owner.parent
+        owner.bindings[name].append(Binding(node, from_inner_scope=owner is not scope))
+
+    def resolve(self, name: str, use: ast.AST | None, scope: Scope) -> list[Binding]:
+        """The bindings that may be in force at `use`; all of them if its place is unknown."""
+        found: list[Binding] = []
+        current: Scope | None = scope
+        while current:
+            is_class = isinstance(current.node, ast.ClassDef)
+            if name in current.bindings and (current is scope or not is_class):
+                bindings = current.bindings[name]
+                if use and len(bindings) > 1:
+                    bindings = self._reaching(bindings, use, current, deferred=current is not scope)
+                found += bindings
+                # Until a class body has bound a name, it sees the outer one.
+                if not is_class:
+                    break
+            is_global = isinstance(current.declarations.get(name), ast.Global)
+            current = self.module if is_global and current.parent else current.parent
+        return found
+
+    def _reaching(
+        self, bindings: list[Binding], use: ast.AST, scope: Scope, *, deferred: bool
+    ) -> list[Binding]:
+        here = self._place(use, scope)
+        places = [self._place(binding.node, scope) for binding in bindings]
+        certain = [
+            place
+            for binding, place in zip(bindings, places, strict=True)
+            if place < here and self._always_rebinds(binding.node, scope)
+        ]
+        since = max(certain, default=(0, 0))
+        reaching = [
+            binding
+            for binding, place in zip(bindings, places, strict=True)
+            if binding.from_inner_scope or (since <= place and (deferred or place <= here))
+        ]
+        # A notebook's cells may be run in any order.
+        return reaching or bindings
+
+    def _place(self, node: ast.AST, scope: Scope) -> tuple[int, int]:
+        """Where the statement of the scope's own body that holds `node` begins."""
+        while self.parents[node] is not scope.node:
+            node = self.parents[node]
+        return getattr(node, "lineno", 0), getattr(node, "col_offset", 0)
+
+    def _always_rebinds(self, node: ast.AST, scope: Scope) -> bool:
+        parent = self.parents[node]
+        if isinstance(node, ast.alias):
+            # `import a.b` and `import a.c` add up.
+            adds_up = isinstance(parent, ast.Import) and not node.asname
+            return not adds_up and self.parents[parent] is scope.node
+        if isinstance(parent, ast.Assign):
+            return self.parents[parent] is scope.node
+        return isinstance(node, ast.stmt) and parent is scope.node
+
+    def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
+        while node in self.parents:
+            node = self.parents[node]
+            yield node
+
+
+def local_name(alias: ast.alias) -> str:
+    return alias.asname or alias.name.partition(".")[0]
+
+
+def _bound_names(statement: ImportStatement, alias: ast.alias) -> list[str]:
+    if isinstance(statement, ast.Import) or alias.name != "*":
+        return [local_name(alias)]
+    if statement.level or statement.module not in api.OLD_MODULES:
+        return []
+    return [name for name in api.LEGACY_NAMES if not name.startswith("_")]
