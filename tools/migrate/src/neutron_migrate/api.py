@@ -28,6 +28,10 @@ LEGACY_NAMES = frozenset({*SUCCESSORS, *RECIPE_HELPERS, *LEGACY_HELPERS})
 # ExecuTorch's functions test with isinstance, so they refuse our ModelInputSpec.
 SPEC_PRODUCERS = ("ModelInputSpec", "to_model_input_spec")
 SPEC_CONSUMERS = (*SUCCESSORS, "to_edge_program", "to_model_input_spec")
+SPEC_CONSUMING_MODULES = (
+    "executorch.backends.nxp.tests.dataset_creator.",
+    "executorch.backends.nxp.tests.nsys_testing.",
+)
 
 FLAVOR = "neutron_converter_flavor"
 NEW_FLOW = "use_new_flow_neutron_c"

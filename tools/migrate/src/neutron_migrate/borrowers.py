@@ -12,7 +12,8 @@ from neutron_migrate import api
 
 _FUNCTION = "|".join(api.SUCCESSORS)
 _FUNCTION_NAME = re.compile(rf"\b(?:{_FUNCTION})\b")
-_FROM_IMPORT = re.compile(r"from\s+([\w.]+)\s+import\s*(\([^)]*\)|(?:\\\r?\n|[^\r\n])*)")
+_NAMES = r"\((?:#[^\n]*\n|[^)#])*\)|(?:\\\r?\n|[^\r\n])*"
+_FROM_IMPORT = re.compile(rf"from\s+([\w.]+)\s+import\s*({_NAMES})")
 _ATTRIBUTE = re.compile(rf"""(["']?)(?<![\w.])([\w.]+)\.({_FUNCTION})\b(\s*=(?!=))?""")
 _NAMED_ATTRIBUTE = re.compile(rf"""\(\s*([\w.]+)\s*,\s*\\?["']({_FUNCTION})\b""")
 _ALIAS = re.compile(r"(?<![\w.])([\w.]+)[ \t]+as[ \t]+(\w+)")

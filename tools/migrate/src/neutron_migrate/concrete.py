@@ -36,7 +36,10 @@ def read_call(call: ast.Call, source: Source) -> Listing:
         brackets = _code(argument.value)
         hole = _COMMENT.sub(lambda comment: " " * len(comment[0]), brackets).index(_PLACEHOLDER)
         text = brackets[:hole] + source.edited(start, stop) + brackets[hole + 1 :]
-        item = Item(text, above=_comments(argument.equal), indentation=source.indentation(start))
+        item = Item(
+            text, above=_comments(argument.equal), indentation=source.indentation(start - hole)
+        )
+        item.bracketed_comments = _COMMENT.findall(brackets)
         items.append(item)
     listing = Listing(source.edited(*source.span(call.func)), items)
     listing.one_per_line = isinstance(node.args[-1].comma, cst.Comma) and "\n" in _code(node)
@@ -63,13 +66,6 @@ def read_import(statement: ImportStatement, source: Source) -> Listing:
         gaps[-1] += _code(node.rpar)
         _place_comments(listing, gaps)
     return listing
-
-
-def comments_in_brackets(item: Item, value: str) -> list[str]:
-    """The comments between an argument's own brackets and `value`, which has none."""
-    return (
-        _COMMENT.findall(str(item.value).replace(value, "", 1)) if "\n" in str(item.value) else []
-    )
 
 
 def _code(node: cst.CSTNode | cst.MaybeSentinel | None) -> str:

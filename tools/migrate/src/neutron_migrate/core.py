@@ -12,11 +12,11 @@ from neutron_migrate.mentions import find_mentions, mock_through
 from neutron_migrate.names import Names, NewImport, new_home
 from neutron_migrate.options import Options
 from neutron_migrate.pragmas import Pragmas
-from neutron_migrate.references import Form, Fragment, OldImport, Reference, Usage
+from neutron_migrate.references import Form, OldImport, Reference, Usage
 from neutron_migrate.rewrite.calls import CallWriter
 from neutron_migrate.rewrite.imports import Changes, ImportChange, ImportWriter
 from neutron_migrate.scopes import Scopes, local_name
-from neutron_migrate.source import Hunk, Located, Source, apply_hunks, parse
+from neutron_migrate.source import Fragment, Hunk, Located, Source, apply_hunks, parse
 from neutron_migrate.verdicts import Action, Judge, Verdict, internal_name
 
 
@@ -105,7 +105,7 @@ class _Migration:
         return place.lineno, len(self._source.before(self._source.span(place)[0])) + 1
 
     def _report(self, place: Located | Fragment, problem: Refusal) -> None:
-        if isinstance(place, Fragment) or not self._pragmas.cover(place):
+        if not self._pragmas.cover(place):
             diagnostic = Diagnostic(problem.code, problem.message, *self._position(place))
             self._findings.diagnostics.append(diagnostic)
 
@@ -117,7 +117,8 @@ class _Migration:
                 mentions.append(mock)
                 self._verdicts[reference] = Verdict(Action.LEAVE)
         for mention in mentions:
-            self._report(mention.place, Refusal(mention.code, mention.message))
+            if mention.module == api.PIPELINE or self._options.to == "recipes":
+                self._report(mention.place, Refusal(mention.code, mention.message))
         return {mention.mocked for mention in mentions if mention.mocked}
 
     def _is_opted_out(self, old: OldImport) -> bool:
@@ -128,9 +129,7 @@ class _Migration:
         node = reference.call or reference.place
         if reference in self._verdicts:
             verdict = self._verdicts[reference]
-        elif any(map(self._is_opted_out, reference.imports)) or (
-            not isinstance(node, Fragment) and self._pragmas.cover(node)
-        ):
+        elif any(map(self._is_opted_out, reference.imports)) or self._pragmas.cover(node):
             self._findings.opted_out += 1
             verdict = Verdict(Action.LEAVE)
         elif reference.symbol in mocked:
@@ -198,10 +197,18 @@ class _Migration:
 
     def _hold_back_input_specs(self) -> None:
         from_pipeline = {r: v for r, v in self._verdicts.items() if r.module == api.PIPELINE}
-        if not any(
+        is_left = any(
             reference.symbol in api.SPEC_CONSUMERS and verdict.action is Action.LEAVE
             for reference, verdict in from_pipeline.items()
-        ):
+        )
+        uses_sibling = not self._options.is_in_executorch_tests and any(
+            f"{getattr(statement, 'module', '')}.{alias.name}.".lstrip(".").startswith(
+                api.SPEC_CONSUMING_MODULES
+            )
+            for statement, _ in self._scopes.imports
+            for alias in statement.names
+        )
+        if not (is_left or uses_sibling):
             return
         for reference, verdict in from_pipeline.items():
             if reference.symbol in api.SPEC_PRODUCERS and verdict.action is Action.MOVE:
@@ -212,7 +219,7 @@ class _Migration:
         self._leave_uses_of_staying_imports()
 
     def _import(self, reference: Reference, names: Names, module: str, name: str | None) -> str:
-        new = names.choose(module, name)
+        new = names.choose(module, name, [old.scope for old in reference.imports])
         for old in reference.imports:
             self._changes[old.alias].add.add(new)
         return new.local
@@ -258,9 +265,10 @@ class _Migration:
         local = local_name(old.alias)
         successor = None
         if old.symbol and (old in self._name_needed or old.symbol not in api.SUCCESSORS):
-            successor = NewImport(*new_home(old.symbol, self._options.to), local)
+            home = new_home(old.symbol, self._options.to)
+            successor = NewImport(*home, local, is_re_export=old.alias.asname == old.symbol)
         elif old in self._name_needed and old.form is Form.DOTTED:
-            successor = names.choose(api.LEGACY, None)
+            successor = names.choose(api.LEGACY, None, [old.scope])
         elif old in self._name_needed:
             successor = NewImport(api.LEGACY, "*" if old.form is Form.STAR else None, local)
         if successor and successor.module == old.module:

@@ -24,7 +24,7 @@ class Code(Enum):
     REMOVED_PARAMETER = "NM204", "Delete the argument if today's behaviour will do, and run again."
     INVALID_CALL = "NM205", "Fix the call, or check --from-version, and run again."
     UNFOLLOWED_MENTION = "NM206", "If it means ExecuTorch's module, change it to neutron_legacy."
-    SPEC_HELD_BACK = "NM207", "Migrate the remaining calls in this file and run again."
+    SPEC_HELD_BACK = "NM207", "Migrate what still passes specs to ExecuTorch, and run again."
 
     UNREADABLE = "NM901", "Fix the file, or leave it out with --exclude."
     SYNTAX = "NM902", "Fix the file, or run neutron-migrate on a Python that can parse it."

@@ -40,12 +40,17 @@ def _line_length(lines: Sequence[str]) -> int:
     if len(lines) >= _LINES_THAT_SHOW_A_HABIT and max(map(_width, lines)) <= _PEP8_LINE_LENGTH:
         return _PEP8_LINE_LENGTH
     # Formatters let comments, strings and imports overflow, so only calls are evidence.
-    calls = (
-        line
+    widths = sorted(
+        _width(line)
         for line in lines
-        if "(" in line and line.endswith((")", "(", ":", ",")) and not {*"#\"'"} & {*line}
+        if "(" in line
+        and line.endswith((")", ":", ","))
+        and not line.startswith("from ")
+        and not {*"#\"'"} & {*line}
     )
-    longest = max((_width(line) for line in calls if not line.startswith("from ")), default=0)
+    # In a long file, a few long lines are accidents.
+    outliers = 1 + len(widths) // 20 if len(lines) >= _LINES_THAT_SHOW_A_HABIT else 0
+    longest = max(widths[: len(widths) - outliers], default=0)
     return next((n for n in _USUAL_LINE_LENGTHS if longest <= n), _USUAL_LINE_LENGTHS[-1])
 
 
@@ -59,6 +64,8 @@ class Item:
     beside: str = ""
     indentation: str = ""
     """Of the line where a value of several lines used to begin."""
+    bracketed_comments: list[str] = field(default_factory=list)
+    """Those that are part of the value's text, inside its own brackets."""
 
     @property
     def comments(self) -> list[str]:
@@ -74,7 +81,9 @@ class Item:
 
     def adopt_comments(self, orphan: "Item") -> None:
         """Take over the comments of an item that is gone."""
-        self.above = [*self.above, *(orphan.comments if self.beside else orphan.above)]
+        self.above = [*self.above, *orphan.above, *orphan.bracketed_comments]
+        if self.beside and orphan.beside:
+            self.above.append(orphan.beside)
         self.beside = self.beside or orphan.beside
 
 

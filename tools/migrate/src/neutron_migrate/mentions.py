@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 from neutron_migrate import api
 from neutron_migrate.diagnostics import Code
-from neutron_migrate.references import Fragment, Reference, Usage, last_name
+from neutron_migrate.references import Reference, Usage, last_name
 from neutron_migrate.scopes import Scopes
-from neutron_migrate.source import Located
+from neutron_migrate.source import Fragment, Located
 
 _MOCKERS = {"patch", "object", "multiple", "spy", "spy_on", "setattr", "delattr"}
-_TARGET = re.compile(rf"(?:{re.escape(api.PIPELINE)}|{api.LEGACY})\.(\w+)[\w.]*")
+_TARGET = re.compile(rf"({re.escape(api.PIPELINE)}|{api.LEGACY})\.(\w+)[\w.]*")
 _IMPORT_LINE = re.compile(rf"\b(?:from|import)\b.*\b{api.PIPELINE_BASENAME}\b")
 _BYPASSED = "calibrate_and_quantize"
 
@@ -23,35 +23,38 @@ class Mention:
     code: Code
     message: str
     mocked: str | None = None
+    module: str = api.PIPELINE
 
 
-def _mock(place: Located, name: str) -> Mention:
-    return Mention(place, Code.MOCK, f"migrated calls bypass this mock or spy of `{name}`", name)
+def _mock(place: Located, module: str, name: str) -> Mention:
+    message = f"migrated calls bypass this mock or spy of `{name}`"
+    return Mention(place, Code.MOCK, message, name, module)
 
 
 def mock_through(reference: Reference, scopes: Scopes) -> Mention | None:
     """`mocker.spy(module, "name")`, `spy_on(module.name)` or `module.name = ...`."""
-    node = reference.place
+    node, module = reference.place, reference.module
     if isinstance(node, Fragment):
         return None
     if isinstance(node, ast.Attribute) and not isinstance(node.ctx, ast.Load):
-        return _mock(node, node.attr)
+        return _mock(node, module, node.attr)
     call = scopes.parents[node]
     if isinstance(call, ast.Call) and last_name(call.func) in _MOCKERS and call.args[:1] == [node]:
         if reference.symbol:
-            return _mock(node, reference.symbol)
+            return _mock(node, module, reference.symbol)
         match call.args[1:]:
             case [ast.Constant(value=str(name)), *_]:
-                return _mock(node, name)
-        return _mock(node, reference.module)
+                return _mock(node, module, name)
+        return _mock(node, module, module)
     return None
 
 
 def find_mentions(scopes: Scopes, usage: Usage, fragments: Sequence[Fragment]) -> Iterator[Mention]:
     for node, text, _ in scopes.strings:
         is_prose = isinstance(scopes.parents[node], ast.Expr)
-        if target := _TARGET.fullmatch(text):
-            yield _mock(node, target[1])
+        target = _TARGET.fullmatch(text)
+        if target and (target[1] == api.PIPELINE or target[2] in api.LEGACY_NAMES):
+            yield _mock(node, target[1], target[2])
         elif api.PIPELINE in text and (not is_prose or _IMPORT_LINE.search(text)):
             yield Mention(node, Code.UNFOLLOWED_MENTION, "a string names the old module")
 
@@ -82,4 +85,4 @@ def _spies_on_the_quantization_step(scopes: Scopes, usage: Usage) -> Iterator[Me
             and last_name(call.args[0]) == _BYPASSED
             and call.args[0] not in reported
         ):
-            yield _mock(call.args[0], _BYPASSED)
+            yield _mock(call.args[0], api.PIPELINE, _BYPASSED)

@@ -1,13 +1,15 @@
 """Chooses the names under which the new API is imported."""
 
 import ast
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, count
 
 from neutron_migrate import api
-from neutron_migrate.references import DOTTED_NAME, Fragment
-from neutron_migrate.scopes import Scopes
+from neutron_migrate.references import DOTTED_NAME
+from neutron_migrate.scopes import Scope, Scopes
+from neutron_migrate.source import Fragment
 
 
 @dataclass(frozen=True)
@@ -16,11 +18,13 @@ class NewImport:
     name: str | None
     """None imports the module itself."""
     local: str
+    is_re_export: bool = field(default=False, compare=False)
+    """Written `name as name`, which type checkers take as the mark of one."""
 
     @property
     def text(self) -> str:
         name = self.name or self.module
-        return name if name == self.local else f"{name} as {self.local}"
+        return name if name == self.local and not self.is_re_export else f"{name} as {self.local}"
 
 
 def new_home(symbol: str, to: str) -> tuple[str, str]:
@@ -38,21 +42,37 @@ class Names:
         """`moving` holds the old imports that keep their name, with where each ends up."""
         self._scopes = scopes
         self._moving = moving
-        self._used = {name.id for name, _ in scopes.uses}
+        self._users: dict[str, set[Scope]] = defaultdict(set)
+        for name, scope in scopes.uses:
+            self._users[name.id].add(scope)
         for fragment in fragments:
-            self._used.update(n.partition(".")[0] for n in DOTTED_NAME.findall(fragment.text))
+            for dotted in DOTTED_NAME.findall(fragment.text):
+                self._users[dotted.partition(".")[0]].add(scopes.module)
 
-    def choose(self, module: str, name: str | None) -> NewImport:
+    def choose(self, module: str, name: str | None, scopes: Sequence[Scope]) -> NewImport:
+        """`scopes` are those that the import will stand in."""
         wanted = name or module
         prefix = "neutron_" if name else "the_"
         alias = f"Recipe{wanted}" if wanted[0].isupper() else prefix + wanted
         candidates = chain([wanted, alias], (f"{alias}{number}" for number in count(2)))
-        return NewImport(module, name, next(c for c in candidates if self._free(c, module, name)))
+        imports = (NewImport(module, name, local) for local in candidates)
+        return next(new for new in imports if self._is_free(new, scopes))
 
-    def _free(self, local: str, module: str, name: str | None) -> bool:
-        if binders := self._scopes.binders.get(local):
-            return all(self._meaning(binder) == (module, name) for binder in binders)
-        return local not in self._used
+    def _is_free(self, new: NewImport, scopes: Sequence[Scope]) -> bool:
+        binders = self._scopes.binders.get(new.local)
+        if not binders:
+            return not self._users[new.local]
+        means_the_same = all(self._meaning(b) == (new.module, new.name) for b in binders)
+        return means_the_same and not any(self._would_hide(new.local, s) for s in scopes)
+
+    def _would_hide(self, name: str, scope: Scope) -> bool:
+        """An import in a function hides the outer name in all of it, even above the import."""
+        if scope is self._scopes.module or name in scope.bindings:
+            return False
+        return any(
+            scope is user or scope.node in self._scopes.ancestors(user.node)
+            for user in self._users[name]
+        )
 
     def _meaning(self, binder: ast.AST) -> tuple[str | None, str | None] | None:
         if binder in self._moving or not isinstance(binder, ast.alias):

@@ -11,6 +11,8 @@ class Options:
     line_length: int | None = None
     """None infers it from the code."""
     is_package_init: bool = False
+    is_in_executorch_tests: bool = False
+    """Then the old module's siblings are being migrated too."""
     imported_elsewhere: frozenset[str] = frozenset()
     """Old functions that other files import from this one."""
     patched_elsewhere: frozenset[str] = frozenset()

@@ -5,7 +5,7 @@ import re
 import tokenize
 from dataclasses import dataclass
 
-from neutron_migrate.source import Located
+from neutron_migrate.source import Fragment, Located
 
 PRAGMA = re.compile(r"neutron-migrate:\s*skip(-file)?(?![\w-])")
 
@@ -26,5 +26,7 @@ class Pragmas:
         }
         return cls(any(match[1] for match in found.values()), frozenset(found))
 
-    def cover(self, node: Located) -> bool:
+    def cover(self, node: Located | Fragment) -> bool:
+        if isinstance(node, Fragment):
+            return node.line in self.lines or bool(PRAGMA.search(node.text))
         return not self.lines.isdisjoint(range(node.lineno, (node.end_lineno or 0) + 1))

@@ -9,6 +9,7 @@ from enum import Enum, auto
 
 from neutron_migrate import api
 from neutron_migrate.scopes import ImportStatement, Scope, Scopes, local_name
+from neutron_migrate.source import Fragment
 
 DOTTED_NAME = re.compile(r"(?<![\w.])[^\W\d]\w*(?:\.\w+)*")
 _DOCTEST_LINE = re.compile(r"^\s*(?:>>>|\.\.\.) (.*)", re.MULTILINE)
@@ -40,15 +41,6 @@ class OldImport:
     @property
     def symbol(self) -> str | None:
         return self.alias.name if self.form is Form.SYMBOL else None
-
-
-@dataclass(frozen=True)
-class Fragment:
-    """Code that runs but is not in the tree, such as a notebook's magic."""
-
-    text: str
-    line: int
-    column: int = 1
 
 
 @dataclass(eq=False)

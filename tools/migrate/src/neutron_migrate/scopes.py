@@ -12,7 +12,8 @@ from dataclasses import dataclass, field
 from neutron_migrate import api
 
 ImportStatement = ast.Import | ast.ImportFrom
-_Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+_Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda | ast.ClassDef
+_Leaf = ast.Name | ast.Constant
 _Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 
 
@@ -47,15 +48,15 @@ class Scopes:
         while pending:
             node, scope = pending.pop()
             self._record(node, scope)
+            if isinstance(node, _Leaf):
+                continue
             children = list(self._children(node, scope))
             for child, _ in children:
                 self.parents[child] = node
             pending += reversed(children)
 
     def _children(self, node: ast.AST, scope: Scope) -> Iterator[tuple[ast.AST, Scope]]:
-        if isinstance(node, ast.Name | ast.Constant):
-            return
-        if isinstance(node, _Function | ast.ClassDef):
+        if isinstance(node, _Definition):
             inner = Scope(node, scope)
             body = [node.body] if isinstance(node, ast.Lambda) else node.body
             inside = {*body, *getattr(node, "type_params", ())}

@@ -2,14 +2,22 @@
 
 import ast
 import io
-import re
 import warnings
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
-Located = ast.expr | ast.stmt | ast.alias | ast.keyword
+Located = ast.expr | ast.stmt | ast.alias
+
+
+@dataclass(frozen=True)
+class Fragment:
+    """Code that runs but is not in the tree, such as a doctest or a notebook's magic."""
+
+    text: str
+    line: int
+    column: int = 1
 
 
 def parse(text: str) -> ast.Module:
@@ -28,6 +36,10 @@ def without_end(line: str) -> str:
     return line.rstrip("\r\n")
 
 
+def _end(line: str) -> str:
+    return line[len(without_end(line)) :]
+
+
 @dataclass(frozen=True)
 class Hunk:
     """`lines` replace the lines from `start` up to `stop`, counted from 0."""
@@ -40,16 +52,14 @@ class Hunk:
 def apply_hunks(text: str, hunks: Sequence[Hunk]) -> str:
     """New lines take the line end of the lines that they replace."""
     old = split_lines(text)
-    first_end = re.search(r"\r\n?|\n", text)
-    usual_end = first_end[0] if first_end else "\n"
     pieces: list[str] = []
     done = 0
     for hunk in hunks:
         pieces += old[done : hunk.start]
         if hunk.lines:
-            last = old[hunk.stop - 1]
-            end = last[len(without_end(last)) :]
-            pieces.append((end or usual_end).join(hunk.lines) + end)
+            end = _end(old[hunk.stop - 1])
+            between = end or _end(old[max(hunk.stop - 2, 0)]) or "\n"
+            pieces.append(between.join(hunk.lines) + end)
         done = hunk.stop
     return "".join(pieces + old[done:])
 

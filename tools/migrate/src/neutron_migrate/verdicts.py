@@ -9,9 +9,9 @@ from neutron_migrate.arguments import Argument, bind, is_current, is_unpacking
 from neutron_migrate.diagnostics import Code, Refusal
 from neutron_migrate.options import Options
 from neutron_migrate.recipe_call import RecipeCall, plan_recipe_call
-from neutron_migrate.references import Form, Fragment, Reference
+from neutron_migrate.references import Form, Reference
 from neutron_migrate.scopes import Scopes
-from neutron_migrate.source import Source
+from neutron_migrate.source import Fragment, Source
 
 
 class Action(Enum):

@@ -8,8 +8,7 @@ from dataclasses import dataclass, field, replace
 from neutron_migrate.core import migrate_lines
 from neutron_migrate.diagnostics import Diagnostic, Findings
 from neutron_migrate.options import Options
-from neutron_migrate.references import Fragment
-from neutron_migrate.source import Hunk, parse
+from neutron_migrate.source import Fragment, Hunk, parse
 
 _MAGIC = re.compile(
     r"""(?P<indentation>\s*)
@@ -41,7 +40,8 @@ def migrate_snippets(snippets: Sequence[Snippet], options: Options) -> Findings:
         for number, (old, new) in enumerate(zip(snippet.lines, code, strict=True), len(lines) + 1):
             if old != new:
                 fragments.append(Fragment(old, number))
-        lines += [*code, ""]
+        # A statement between snippets keeps their imports from being merged.
+        lines += [*code, "pass"]
 
     hunks, findings = migrate_lines(lines, options, fragments)
     for hunk in hunks:

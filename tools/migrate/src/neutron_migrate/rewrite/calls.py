@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from neutron_migrate import api
 from neutron_migrate.arguments import Argument
-from neutron_migrate.concrete import comments_in_brackets, read_call
+from neutron_migrate.concrete import read_call
 from neutron_migrate.expressions import is_path_or_none
 from neutron_migrate.layout import Item, Listing, Style, render
 from neutron_migrate.recipe_call import PARAMETERS, RecipeCall
@@ -22,7 +22,6 @@ class CallWriter:
         self._source = source
         self._style = style
         self._old = read_call(call, source)
-        self._values = [*call.args, *(keyword.value for keyword in call.keywords)]
 
     def to_recipe(self, function: str, plan: RecipeCall, local: Callable[[str], str]) -> None:
         """`local` imports a name from neutron_recipes, and says what it is called here."""
@@ -32,8 +31,9 @@ class CallWriter:
             self._config_item(argument, is_first=not position)
             for position, argument in enumerate(plan.parts["config"])
         ]
+        model_keyword = "" if next(iter(plan.parts)) == "model" else "model"
         items = {
-            "model": self._item(plan.parts["model"][0]),
+            "model": self._item(plan.parts["model"][0], model_keyword),
             "recipe_type": Item(
                 f"{recipe_type}.{plan.member}"
                 if plan.member
@@ -45,8 +45,6 @@ class CallWriter:
         for name, usual in zip(plan.parts, PARAMETERS, strict=True):
             by_keyword = by_keyword or name != usual
             items[name].keyword = name if by_keyword else ""
-        if items["model"].keyword:
-            items["model"] = self._item(plan.parts["model"][0], "model")
 
         kept = [argument for part in plan.parts.values() for argument in part]
         for index, orphan in self._orphans(kept).items():
@@ -96,15 +94,9 @@ class CallWriter:
         return f"({text})" if is_bare else text
 
     def _orphans(self, kept: list[Argument]) -> dict[int, Item]:
-        """The comments of the arguments that the new call does without."""
+        """The arguments that the new call does without."""
         indexes = {argument.index for argument in kept}
-        return {
-            index: replace(
-                item, above=item.above + comments_in_brackets(item, self._source.segment(value))
-            )
-            for index, (item, value) in enumerate(zip(self._old.items, self._values, strict=True))
-            if index not in indexes
-        }
+        return {i: item for i, item in enumerate(self._old.items) if i not in indexes}
 
     def _write(self, listing: Listing, suffix: str) -> None:
         source = self._source
