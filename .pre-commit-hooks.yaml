@@ -1,0 +1,11 @@
+- id: neutron-migrate
+  name: neutron-migrate
+  description: Rewrite calls of ExecuTorch's NXP test pipeline to Neutron export recipes.
+  entry: neutron-migrate
+  language: python
+  # pre-commit installs the repository's root, which is an empty package.
+  additional_dependencies: ["./tools/migrate"]
+  types_or: [python, pyi, jupyter, markdown]
+  # One process sees all files, and so which of them import from each other.
+  require_serial: true
+  minimum_pre_commit_version: "2.9.2"
