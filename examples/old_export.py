@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import torch
+
 from neutron_legacy import ModelInputSpec, to_quantized_executorch_program
 
 SHAPE = (1, 8, 16, 16)

@@ -109,6 +109,7 @@ def test_a_message_that_names_the_function_is_no_use_of_it():
         (f"try:\n  import {OLD} as p\nexcept ImportError:\n  p = None\np.{CALL}\n", "NM104"),
         (f"def load():\n  global {EDGE}\n  {IMPORT_EDGE}\n{CALL}\n", "NM104"),
         (f"{IMPORT_EDGE}\nfor x in y:\n  {CALL}\n  {EDGE} = x\n", "NM104"),
+        (f"{IMPORT_EDGE}\ndef f(): {CALL}\n{EDGE} = other\n", "NM104"),
         (f"import {OLD} as p\n(p  # why\n .{CALL})\n", "NM106"),
         (f"{IMPORT_EDGE}\nf'''{{{EDGE}(m,\n s)}}'''\n", "NM106"),
     ],

@@ -67,6 +67,7 @@ def test_every_import_form(statement, name):
         "try:\n    IMPORT\n    HAVE = True\nexcept ImportError:\n    HAVE = False\nCALL\n",
         "def f():\n    IMPORT\n    return CALL\n",
         "def f():\n    return CALL\nIMPORT\n",
+        "IMPORT\ndef f(): CALL\nIMPORT\ndef g(): CALL\n",
         "if a: pass\nelse: IMPORT\nCALL\n",
         "import os; IMPORT; CALL  # all\n",
         "def f():\n    IMPORT\n    CALL\ndef g():\n    IMPORT\n    CALL\n",

@@ -1,5 +1,6 @@
 """Migrates the bytes of one file, or of many on all cores."""
 
+import gc
 import os
 import signal
 from collections.abc import Generator, Sequence
@@ -45,6 +46,8 @@ def run_job(job: Job) -> Outcome:
     kind = kind_of(job.path)
     # Loading libcst takes longer than scanning thousands of files, so it waits until here.
     document = import_module(f"neutron_migrate.documents.{kind}")
+    # The collector would rescan a growing tree that holds no garbage: a third of the time.
+    gc.disable()
     try:
         decoded = Decoded.read(job.data, is_python=kind == "python")
         text, findings = document.migrate(decoded.text, job.options)
@@ -53,6 +56,8 @@ def run_job(job: Job) -> Outcome:
         return Outcome.failure(job.path, error.diagnostic)
     except Exception as error:  # A bug that one file meets must not stop the others.
         return Outcome.failure(job.path, Diagnostic(Code.INTERNAL_ERROR, repr(error)))
+    finally:
+        gc.enable()
 
 
 def run_jobs(jobs: Sequence[Job]) -> Generator[Outcome, None, None]:

@@ -5,14 +5,16 @@ slowest part of a libcst codemod. This is one loop over the standard library's t
 """
 
 import ast
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from neutron_migrate import api
 
 ImportStatement = ast.Import | ast.ImportFrom
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda | ast.ClassDef
+_Place = tuple[int, int]
 _Leaf = ast.Name | ast.Constant
 _Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 
@@ -23,6 +25,7 @@ class Scope:
     parent: "Scope | None"
     bindings: "defaultdict[str, list[Binding]]" = field(default_factory=lambda: defaultdict(list))
     declarations: dict[str, ast.Global | ast.Nonlocal] = field(default_factory=dict)
+    timelines: "dict[str, _Timeline]" = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,45 @@ class Binding:
     node: ast.AST
     from_inner_scope: bool
     """Made through `global` or `nonlocal`, so at a time that the text does not show."""
+
+
+@dataclass(frozen=True)
+class _Event:
+    place: _Place
+    binding: Binding
+    is_certain: bool
+    origin: str | None
+    """What is imported, if the binding is an import."""
+
+
+class _Timeline:
+    """The bindings of one name in one scope, indexed so that a use need not look at them all."""
+
+    def __init__(self, events: Iterable[_Event]) -> None:
+        ordered = sorted(events, key=_place_of)
+        self._untimed = [event.binding for event in ordered if event.binding.from_inner_scope]
+        self._events = [event for event in ordered if not event.binding.from_inner_scope]
+        self._certain = [event for event in self._events if event.is_certain]
+        self._by_origin: dict[str | None, list[_Event]] = defaultdict(list)
+        for event in self._events:
+            self._by_origin[event.origin].append(event)
+
+    def reaching(self, here: _Place, *, deferred: bool) -> list[Binding]:
+        """A `deferred` use is in a function, which may run after later bindings too."""
+        passed = bisect_left(self._certain, here, key=_place_of)
+        last = self._certain[passed - 1] if passed else None
+        start = bisect_left(self._events, last.place, key=_place_of) if last else 0
+        events = self._events[start : bisect_right(self._events, here, key=_place_of)]
+        if deferred:
+            for origin, group in self._by_origin.items():
+                # Importing the same thing again changes nothing.
+                if not (last and origin and origin == last.origin):
+                    events += group[bisect_right(group, here, key=_place_of) :]
+        return [event.binding for event in events] + self._untimed
+
+
+def _place_of(event: _Event) -> _Place:
+    return event.place
 
 
 class Scopes:
@@ -127,7 +169,9 @@ class Scopes:
             if name in current.bindings and (current is scope or not is_class):
                 bindings = current.bindings[name]
                 if use and len(bindings) > 1:
-                    bindings = self._reaching(bindings, use, current, deferred=current is not scope)
+                    timeline, here = self._timeline(name, current), self._place(use, current)
+                    # If none does: a notebook's cells may be run in any order.
+                    bindings = timeline.reaching(here, deferred=current is not scope) or bindings
                 found += bindings
                 # Until a class body has bound a name, it sees the outer one.
                 if not is_class:
@@ -136,26 +180,25 @@ class Scopes:
             current = self.module if is_global and current.parent else current.parent
         return found
 
-    def _reaching(
-        self, bindings: list[Binding], use: ast.AST, scope: Scope, *, deferred: bool
-    ) -> list[Binding]:
-        here = self._place(use, scope)
-        places = [self._place(binding.node, scope) for binding in bindings]
-        certain = [
-            place
-            for binding, place in zip(bindings, places, strict=True)
-            if place < here and self._always_rebinds(binding.node, scope)
-        ]
-        since = max(certain, default=(0, 0))
-        reaching = [
-            binding
-            for binding, place in zip(bindings, places, strict=True)
-            if binding.from_inner_scope or (since <= place and (deferred or place <= here))
-        ]
-        # A notebook's cells may be run in any order.
-        return reaching or bindings
+    def _timeline(self, name: str, scope: Scope) -> "_Timeline":
+        if name not in scope.timelines:
+            scope.timelines[name] = _Timeline(
+                _Event(
+                    self._place(binding.node, scope),
+                    binding,
+                    self._always_rebinds(binding.node, scope),
+                    self._origin(binding.node),
+                )
+                for binding in scope.bindings[name]
+            )
+        return scope.timelines[name]
 
-    def _place(self, node: ast.AST, scope: Scope) -> tuple[int, int]:
+    def _origin(self, node: ast.AST) -> str | None:
+        if not isinstance(node, ast.alias):
+            return None
+        return f"{getattr(self.parents[node], 'module', '')}:{node.name}"
+
+    def _place(self, node: ast.AST, scope: Scope) -> _Place:
         """Where the statement of the scope's own body that holds `node` begins."""
         while self.parents[node] is not scope.node:
             node = self.parents[node]
