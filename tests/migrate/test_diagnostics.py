@@ -34,6 +34,7 @@ SKIP = "# neutron-migrate: skip"
         (f"import {OLD} as p\np.neutron_target_spec = fake", "NM201"),
         (f"import {OLD} as p\nwith patch.object(p, '{EDGE}'):\n  p.{CALL}", "NM201 NM201"),
         (f"import neutron_legacy as p\npatch('neutron_legacy.{EDGE}')\np.{CALL}", "NM201 NM201"),
+        (f"{IMPORT_EDGE}\npatch(f'{{__name__}}.{EDGE}')\n{CALL}", "NM201 NM201"),
         (f"from {OLD} import NeutronPartitioner\nNeutronPartitioner()", "NM202"),
         (f"import {OLD} as p\np.torch.ones(1)", "NM202"),
         (f"import {OLD} as p\nreload(p)", "NM202"),
@@ -41,6 +42,7 @@ SKIP = "# neutron-migrate: skip"
         (f"importlib.import_module('{OLD}')", "NM206"),
         (f'"""\n>>> {IMPORT_EDGE}\n"""', "NM206"),
         (f"from .executorch_pipeline import {EDGE}\n{CALL}", "NM206"),
+        (f'"""\n>>> from neutron_legacy import {EDGE}\n"""', "NM206"),
         ("import vendored.executorch_pipeline", "NM206"),
     ],
 )
@@ -106,7 +108,7 @@ def test_a_message_that_names_the_function_is_no_use_of_it():
         (f"from {OLD} import *\n", "NM103"),
         (f"try:\n  import {OLD}\n  HAVE = True\nexcept ImportError:\n  HAVE = False\n", "NM103"),
         (f"try:\n  {IMPORT_EDGE}\nexcept ImportError:\n  {EDGE} = None\n{CALL}\n", "NM104"),
-        (f"try:\n  import {OLD} as p\nexcept ImportError:\n  p = None\np.{CALL}\n", "NM104"),
+        (f"try:\n  import {OLD} as p\nexcept ImportError:\n  p = None\nif p: p.{CALL}\n", "NM104"),
         (f"def load():\n  global {EDGE}\n  {IMPORT_EDGE}\n{CALL}\n", "NM104"),
         (f"{IMPORT_EDGE}\nfor x in y:\n  {CALL}\n  {EDGE} = x\n", "NM104"),
         (f"{IMPORT_EDGE}\ndef f(): {CALL}\n{EDGE} = other\n", "NM104"),
@@ -144,6 +146,11 @@ def test_re_exports_that_are_also_called():
         f"class A:\n {legacy}\n {IMPORT_LOWER}\n {LOWER}\n",
         "NM103",
     )
+
+
+def test_a_re_exported_star_goes_on_supplying_helpers():
+    code = f"from {OLD} import *\nModelInputSpec\n"
+    assert_points_at_legacy(code, "NM103", is_package_init=True)
 
 
 def test_a_spy_keeps_its_module_while_the_call_is_rewritten():

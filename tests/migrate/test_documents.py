@@ -88,6 +88,16 @@ def test_a_call_that_cannot_be_edited_keeps_its_function(cell):
     assert (findings.diagnostics[0].cell, findings.diagnostics[0].line) == (3, 2)
 
 
+def test_a_legacy_import_in_a_cell_that_does_not_parse():
+    broken = notebook(f"from neutron_legacy import {EDGE}\n\N{NO-BREAK SPACE}{CALL}")
+    assert_unchanged(broken, "NM206", path="a.ipynb")
+    assert_unchanged(broken, path="a.ipynb", to="legacy")
+
+
+def test_a_magic_that_ends_its_cell_with_a_backslash():
+    assert_migrates(notebook(f"{BEFORE}!ls \\"), notebook(f"{AFTER}!ls \\"), path="a.ipynb")
+
+
 def test_a_call_in_a_cell_above_its_imports():
     assert_migrates(
         notebook(CALL, IMPORT_EDGE, IMPORT_EDGE),

@@ -29,6 +29,7 @@ INPUTS = "m, s = 1, 2\n"
         f'"""Replaces {OLD}."""\n# {IMPORT_EDGE}',
         "from neutron_legacy import to_edge_program\nto_edge_program(m, s)",
         "import neutron_legacy\nprint(neutron_legacy.neutron_target_spec, neutron_legacy)",
+        "from executorch import backends\nbackends.xnnpack",
         "path = 'neutron_legacy.py'",
     ],
 )
@@ -131,6 +132,11 @@ def test_names_in_use_are_not_shadowed():
         f"neutron_lower_model2(m, Recipe{PTQ}, NeutronRecipeConfig(s))\n{rest}",
         line_length=200,
     )
+
+
+def test_a_module_that_is_already_imported_is_not_aliased():
+    other = "import neutron_legacy\nneutron_legacy.to_edge_program\n"
+    assert_points_at_legacy(f"{other}import {OLD}\n{OLD}.{CALL}\n", to="legacy")
 
 
 def test_a_local_import_does_not_hide_the_modules_own():

@@ -145,6 +145,8 @@ class _Migration:
 
     def _examine(self, old: OldImport) -> None:
         """Find the reasons to keep an import that lie outside its uses."""
+        if old.is_tested:
+            self._name_needed.add(old)
         if old.form is Form.PACKAGE:
             self._staying.add(old)
         elif self._is_opted_out(old):

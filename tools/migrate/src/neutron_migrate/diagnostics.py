@@ -23,7 +23,7 @@ class Code(Enum):
     OLDER_ORDER = "NM203", "Run again with --from-version, or pass today's keywords."
     REMOVED_PARAMETER = "NM204", "Delete the argument if today's behaviour will do, and run again."
     INVALID_CALL = "NM205", "Fix the call, or check --from-version, and run again."
-    UNFOLLOWED_MENTION = "NM206", "If it means ExecuTorch's module, change it to neutron_legacy."
+    UNFOLLOWED_MENTION = "NM206", "Make it plain Python and run again, or migrate it by hand."
     SPEC_HELD_BACK = "NM207", "Migrate what still passes specs to ExecuTorch, and run again."
 
     UNREADABLE = "NM901", "Fix the file, or leave it out with --exclude."

@@ -55,13 +55,21 @@ def find_mentions(scopes: Scopes, usage: Usage, fragments: Sequence[Fragment]) -
         target = _TARGET.fullmatch(text)
         if target and (target[1] == api.PIPELINE or target[2] in api.LEGACY_NAMES):
             yield _mock(node, target[1], target[2])
+        elif (name := text.rpartition(".")[2]) in api.SUCCESSORS and _mocks_itself(node, scopes):
+            yield _mock(node, api.LEGACY, name)
         elif api.PIPELINE in text and (not is_prose or _IMPORT_LINE.search(text)):
             yield Mention(node, Code.UNFOLLOWED_MENTION, "a string names the old module")
+        elif ">>>" in text and api.LEGACY in text and any(n in text for n in api.SUCCESSORS):
+            message = "a doctest uses the old API"
+            yield Mention(node, Code.UNFOLLOWED_MENTION, message, module=api.LEGACY)
 
+    hides_function = any(name in f.text for f in fragments for name in api.SUCCESSORS)
     for fragment in fragments:
+        message = "the old API is imported or named in code that does not parse as Python"
         if api.PIPELINE in fragment.text or _IMPORT_LINE.search(fragment.text):
-            message = "the old module is named in code that is not plain Python"
             yield Mention(fragment, Code.UNFOLLOWED_MENTION, message)
+        elif hides_function and api.LEGACY in fragment.text:
+            yield Mention(fragment, Code.UNFOLLOWED_MENTION, message, module=api.LEGACY)
 
     for statement, _ in scopes.imports:
         for alias in statement.names:
@@ -73,6 +81,16 @@ def find_mentions(scopes: Scopes, usage: Usage, fragments: Sequence[Fragment]) -
 
     if any(reference.symbol in api.SUCCESSORS for reference in usage.references):
         yield from _spies_on_the_quantization_step(scopes, usage)
+
+
+def _mocks_itself(string: ast.Constant, scopes: Scopes) -> bool:
+    """`patch(f"{__name__}.name")` or `setattr(sys.modules[__name__], "name", ...)`."""
+    call = next((node for node in scopes.ancestors(string) if isinstance(node, ast.Call)), None)
+    return (
+        call is not None
+        and last_name(call.func) in _MOCKERS
+        and any(last_name(node) == "__name__" for node in ast.walk(call))
+    )
 
 
 def _spies_on_the_quantization_step(scopes: Scopes, usage: Usage) -> Iterator[Mention]:

@@ -14,6 +14,7 @@ from neutron_migrate.source import Fragment
 DOTTED_NAME = re.compile(r"(?<![\w.])[^\W\d]\w*(?:\.\w+)*")
 _DOCTEST_LINE = re.compile(r"^\s*(?:>>>|\.\.\.) (.*)", re.MULTILINE)
 _EVALUATORS = {"eval", "exec", "timeit"}
+_Test = ast.Compare | ast.If | ast.UnaryOp | ast.Assert
 _PREDEFINED = {*dir(builtins), "display", "get_ipython"}
 
 
@@ -37,6 +38,8 @@ class OldImport:
     references: "list[Reference]" = field(default_factory=list)
     also_provides: ast.Name | None = None
     """A use of something else that this import may be the only source of."""
+    is_tested: bool = False
+    """The code asks whether the module is there, as in `if module is not None`."""
 
     @property
     def symbol(self) -> str | None:
@@ -136,6 +139,10 @@ class Usage:
             self._note_other_use(chain, name, imports)
             return
         symbol, depth = next(iter(targets.values()))
+        if symbol is None and name and isinstance(self._scopes.parents[name], _Test):
+            for old in targets:
+                old.is_tested = True
+            return
         reference = Reference(
             place=nodes[depth] if nodes else root,
             imports=[old for old in targets if old.form is not Form.PACKAGE] or list(targets),

@@ -67,11 +67,10 @@ def _as_plain_python(snippet: Snippet) -> list[str]:
     while True:
         try:
             parse("\n".join(lines))
-        except SyntaxError as error:
-            if not _mask_magic(lines, min(error.lineno or 1, len(lines)) - 1):
+        except (SyntaxError, ValueError) as error:
+            line = min(getattr(error, "lineno", None) or 1, len(lines))
+            if not _mask_magic(lines, line - 1):
                 return nothing
-        except ValueError:
-            return nothing
         else:
             return lines
 
