@@ -1,0 +1,65 @@
+"""The package's errors. Each is a `NeutronError` and the built-in type a caller would expect."""
+
+import contextlib
+from collections.abc import Iterator
+
+
+class NeutronError(Exception):
+    """Base class of every error that this package raises."""
+
+
+class ConfigError(NeutronError, ValueError):
+    """An option has a value that cannot work."""
+
+
+class ConfigTypeError(NeutronError, TypeError):
+    """An option or argument has the wrong type."""
+
+
+class PathNotFoundError(NeutronError, FileNotFoundError):
+    """A file or folder that the export needs does not exist."""
+
+
+class InputSpecError(NeutronError, ValueError):
+    """The input spec is impossible, or disagrees with the model or the example inputs."""
+
+
+class CalibrationError(NeutronError, ValueError):
+    """The calibration data, or what `train_fn` did, would give wrong quantization ranges."""
+
+
+class ModelError(NeutronError, ValueError):
+    """The model cannot be quantized or lowered in the form given."""
+
+
+class CombinationError(NeutronError, ValueError):
+    """The recipes, or the pipeline stages, cannot work together."""
+
+
+class HookError(NeutronError, RuntimeError):
+    """A hook failed. Its exception is the `__cause__`."""
+
+
+class SdkError(NeutronError, ImportError, RuntimeError):
+    """NXP's SDK is needed and missing, or is installed and does not load."""
+
+
+class CompilerError(NeutronError, RuntimeError):
+    """A partition could not be converted or compiled."""
+
+
+class HostProgramWarning(UserWarning):
+    """The SDK is absent, so the program will not run on a board."""
+
+
+@contextlib.contextmanager
+def unwrapping_our_errors() -> Iterator[None]:
+    """ExecuTorch wraps what a pass or callback raises in a RuntimeError; give ours back."""
+    try:
+        yield
+    except RuntimeError as error:
+        if isinstance(ours := error.__cause__, NeutronError) and not isinstance(
+            error, NeutronError
+        ):
+            raise ours from ours.__cause__
+        raise

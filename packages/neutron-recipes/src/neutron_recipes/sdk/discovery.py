@@ -1,0 +1,111 @@
+"""Finds the SDK, and makes ExecuTorch's Neutron backend importable where there is none."""
+
+import importlib
+import importlib.util
+import sys
+import warnings
+from types import ModuleType, SimpleNamespace
+from typing import Literal, NoReturn
+
+from neutron_recipes.errors import HostProgramWarning, SdkError
+
+Compiler = Literal["auto", "sdk", "host"]
+
+_SDK_MODULE = "eiq_neutron_sdk"
+_INSTALL_COMMAND = "pip install --index-url https://eiq.nxp.com/repository eiq-neutron-sdk"
+# Importing this binds the SDK for the whole backend.
+_TARGET_SPEC_MODULE = "executorch.backends.nxp.backend.neutron_target_spec"
+
+# Only the MAC count affects partitioning.
+_IMXRT700 = SimpleNamespace(
+    name="imxrt700", subsystem=False, hwVersion=2, numUnits=1, numPipes=8, numMacs=8
+)
+
+
+def _is_installed() -> bool:
+    if _SDK_MODULE in sys.modules:
+        return sys.modules[_SDK_MODULE] is not None
+    return importlib.util.find_spec(_SDK_MODULE) is not None
+
+
+# Fixed at import, because ExecuTorch's backend keeps the module that it was imported with.
+SDK_INSTALLED = _is_installed()
+
+
+def import_backend() -> None:
+    """Import ExecuTorch's backend against the SDK, or else against a description of the target."""
+    if SDK_INSTALLED:
+        _import_with_sdk()
+        return
+    was_blocked = _SDK_MODULE in sys.modules
+    sys.modules[_SDK_MODULE] = _target_description()
+    try:
+        importlib.import_module(_TARGET_SPEC_MODULE)
+    finally:
+        del sys.modules[_SDK_MODULE]
+        if was_blocked:
+            sys.modules[_SDK_MODULE] = None  # type: ignore[assignment]
+
+
+def load_sdk() -> ModuleType:
+    """Return the SDK's module."""
+    if not SDK_INSTALLED:
+        _refuse_without_sdk()
+    return importlib.import_module(_SDK_MODULE)
+
+
+def compiles_for_board(compiler: Compiler) -> bool:
+    """Resolve the `compiler` option: true for a board program, false for a host program."""
+    if compiler == "host":
+        return False
+    if SDK_INSTALLED:
+        return True
+    if compiler == "sdk":
+        _refuse_without_sdk()
+    warnings.warn(
+        f"NXP's eIQ Neutron SDK ({_SDK_MODULE}) is not installed, so this is a host program, which "
+        f"will not run on a board. Install the SDK with `{_INSTALL_COMMAND}`, or ask for a host "
+        'program with compiler="host" or NEUTRON_COMPILER=host.',
+        HostProgramWarning,
+        stacklevel=2,
+    )
+    return False
+
+
+def _import_with_sdk() -> None:
+    # Outside the guard, so that a broken ExecuTorch is not blamed on the SDK.
+    importlib.import_module("executorch.exir")
+    try:
+        importlib.import_module(_SDK_MODULE)
+        importlib.import_module(_TARGET_SPEC_MODULE)
+    except Exception as error:
+        # ExecuTorch reports any failed SDK import as "not found"; the context says why.
+        cause = error.__context__ or error
+        raise SdkError(
+            f"NXP's eIQ Neutron SDK ({_SDK_MODULE}) is installed but does not load: {cause!r}. "
+            f"Reinstall it with `{_INSTALL_COMMAND}`, or remove it to make host programs."
+        ) from error
+
+
+def _refuse_without_sdk() -> NoReturn:
+    raise SdkError(
+        f"This needs NXP's eIQ Neutron SDK ({_SDK_MODULE}), which is not installed. "
+        f"Install it with `{_INSTALL_COMMAND}`."
+    )
+
+
+def _target_description() -> ModuleType:
+    targets = {_IMXRT700.name: _IMXRT700}
+    compiler = SimpleNamespace(
+        getNeutronTarget=targets.__getitem__, CompilationContext=_refuse_without_sdk
+    )
+    module = ModuleType(_SDK_MODULE)
+    vars(module).update(
+        # The SDK has had both names for its compiler.
+        neutron_compiler=compiler,
+        neutron_converter=compiler,
+        neutron_library_utils=SimpleNamespace(
+            isNeutronTarget=targets.__contains__, getNeutronTargets=targets.values
+        ),
+    )
+    return module
