@@ -1,0 +1,35 @@
+"""The four recipes."""
+
+from enum import Enum
+
+from executorch.export import RecipeType
+
+# Not "nxp", so that ExecuTorch's own provider can be registered beside ours.
+BACKEND_NAME = "neutron"
+
+
+class NXPRecipeType(RecipeType, Enum):  # Enum again, for type checkers: ExecuTorch is untyped.
+    """Static int8 by post-training quantization or QAT, for the NPU or for the CPU alone."""
+
+    INT8_PTQ_NEUTRON = "nxp_int8_ptq_neutron"
+    INT8_PTQ_NO_DELEGATE = "nxp_int8_ptq_no_delegate"
+    INT8_QAT_NEUTRON = "nxp_int8_qat_neutron"
+    INT8_QAT_NO_DELEGATE = "nxp_int8_qat_no_delegate"
+
+    @classmethod
+    def get_backend_name(cls) -> str:
+        return BACKEND_NAME
+
+    @classmethod
+    def from_flags(cls, *, use_qat: bool = False, delegate_to_npu: bool = True) -> "NXPRecipeType":
+        """Pick the recipe that the old functions' two flags describe."""
+        wanted = (bool(use_qat), bool(delegate_to_npu))
+        return next(member for member in cls if (member.is_qat, member.delegates) == wanted)
+
+    @property
+    def is_qat(self) -> bool:
+        return "_QAT_" in self.name
+
+    @property
+    def delegates(self) -> bool:
+        return self.name.endswith("_NEUTRON")
