@@ -1,0 +1,1 @@
+"""From a quantized graph to an edge program with its Neutron delegates."""

@@ -1,0 +1,71 @@
+"""Compiles the partitions that partitioning has left pending.
+
+A backend is told neither the method nor the partition that it compiles. Compiling afterwards lets
+us name both in errors and files.
+"""
+
+import logging
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import final
+
+from executorch.exir import EdgeProgramManager
+from executorch.exir.backend.backend_details import BackendDetails, PreprocessResult
+from executorch.exir.backend.compile_spec_schema import CompileSpec
+from executorch.exir.lowered_backend_module import LoweredBackendModule
+from torch import nn
+from torch.export import ExportedProgram
+
+from neutron_recipes.sdk.compiler import compile_partition
+from neutron_recipes.sdk.kernel_selection import KernelSelection
+
+logger = logging.getLogger(__name__)
+
+
+@final
+class NeutronPendingBackend(BackendDetails):
+    """Holds a partition's place until `compile_pending` replaces it."""
+
+    @classmethod
+    def copy_exported_program_for_preprocess(
+        cls, edge_program: ExportedProgram, compile_specs: list[CompileSpec]
+    ) -> ExportedProgram:
+        return edge_program
+
+    @staticmethod
+    def preprocess(
+        edge_program: ExportedProgram, compile_specs: list[CompileSpec]
+    ) -> PreprocessResult:
+        return PreprocessResult(processed_bytes=b"")
+
+
+def compile_pending(manager: EdgeProgramManager, *, for_board: bool, dump_kernels: bool) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        kernels = KernelSelection(Path(scratch)) if dump_kernels and for_board else None
+        for method in sorted(manager.methods):
+            pending = list(_pending(manager.exported_program(method)))
+            if not pending:
+                logger.warning(
+                    "Nothing in method %r was delegated to the Neutron NPU. "
+                    "`neutron-export` and `explain` show why.",
+                    method,
+                )
+            for owner, name, delegate in pending:
+                compiled = compile_partition(
+                    method,
+                    delegate.original_module,
+                    delegate.compile_specs,
+                    for_board=for_board,
+                    kernel_selection=kernels,
+                )
+                setattr(owner, name, compiled)
+        if kernels:
+            kernels.publish()
+
+
+def _pending(program: ExportedProgram) -> Iterator[tuple[nn.Module, str, LoweredBackendModule]]:
+    for owner in program.graph_module.modules():
+        for name, child in owner.named_children():
+            if getattr(child, "backend_id", None) == NeutronPendingBackend.__name__:
+                yield owner, name, child

@@ -1,0 +1,50 @@
+"""Runs ExecuTorch's Neutron edge passes without the retraces that change nothing."""
+
+import functools
+import inspect
+from collections.abc import Sequence
+
+from executorch.backends.nxp.edge_passes.neutron_edge_pass import NeutronEdgePass
+from executorch.backends.nxp.edge_passes.neutron_edge_pass_manager import NeutronEdgePassManager
+from executorch.backends.nxp.edge_passes.remove_additional_quantize_dequantize_nodes_pass import (
+    RemoveAdditionalQDQClustersPass,
+)
+from executorch.exir.pass_base import ExportPass
+from torch.fx import GraphModule
+from torch.fx.passes.infra.pass_base import PassResult
+
+
+def prepare_for_partitioning(graph: GraphModule) -> PassResult:
+    pass_types, rounds = _stock_schedule()
+    return _run_until_stable([pass_type() for pass_type in pass_types], rounds, graph)
+
+
+def remove_leftover_quantization(graph: GraphModule) -> PassResult:
+    return _run_until_stable([RemoveAdditionalQDQClustersPass()], _stock_schedule()[1], graph)
+
+
+@functools.cache
+def _stock_schedule() -> tuple[list[type[ExportPass]], int]:
+    """Read from ExecuTorch's manager, so that a new release's passes are picked up."""
+    manager = NeutronEdgePassManager()
+    return [type(inspect.unwrap(each)) for each in manager.passes], manager.steps
+
+
+def _run_until_stable(passes: Sequence[ExportPass], rounds: int, graph: GraphModule) -> PassResult:
+    """Same graph as `NeutronEdgePassManager`, which retraces after every pass in every round."""
+    is_modified = False
+    for _ in range(rounds):
+        round_modified = False
+        for edge_pass in passes:
+            is_neutron_pass = isinstance(edge_pass, NeutronEdgePass)
+            # `run` makes one change, if there is one to make, and does not retrace.
+            result = edge_pass.run(graph) if is_neutron_pass else edge_pass(graph)
+            if result.modified:
+                round_modified = is_modified = True
+                # Both retrace, and so name the nodes as the stock manager leaves them.
+                finish = edge_pass if is_neutron_pass else ExportPass()
+                result.graph_module.recompile()
+                graph = finish(result.graph_module).graph_module
+        if not round_modified:
+            break
+    return PassResult(graph, is_modified)

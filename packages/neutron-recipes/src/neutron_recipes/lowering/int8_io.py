@@ -1,0 +1,106 @@
+"""`remove_quant_io_ops`: int8 inputs and outputs, for every method."""
+
+import logging
+from collections.abc import Callable
+
+from executorch.exir import EdgeProgramManager
+from executorch.exir.passes.quantize_io_pass import QuantizeInputs, QuantizeOutputs
+from torch.export import ExportedProgram
+from torch.export.graph_signature import OutputKind
+from torch.fx import GraphModule, Node
+from torch.fx.passes.infra.pass_base import PassResult
+
+from neutron_recipes import compat
+from neutron_recipes.errors import ModelError
+
+logger = logging.getLogger(__name__)
+
+
+def boundary_nodes(program: ExportedProgram) -> set[Node]:
+    """The nodes that quantize the program's inputs and dequantize its outputs."""
+    users = (user for node in _inputs(program).values() for user in node.users)
+    return {*filter(_quantizes, users), *filter(_dequantizes, _outputs(program).values())}
+
+
+def remove_quant_io_ops(manager: EdgeProgramManager) -> EdgeProgramManager:
+    return manager.transform({method: [_removal(manager, method)] for method in manager.methods})
+
+
+def _removal(manager: EdgeProgramManager, method: str) -> Callable[[GraphModule], PassResult]:
+    program = manager.exported_program(method)
+    # ExecuTorch's names for `forward` have no prefix: `input0_scale`.
+    prefix = None if method == "forward" else method
+    io_passes = (
+        QuantizeInputs(None, _quantized_inputs(program, method), prefix, program),
+        QuantizeOutputs(None, _quantized_outputs(program, method), prefix, program),
+    )
+
+    def remove_io_quantization(graph: GraphModule) -> PassResult:
+        for io_pass in io_passes:
+            io_pass.call(graph)
+            # Set only now: given a manager, the pass would edit `forward`, not `program`.
+            io_pass.edge_program_manager = manager
+            io_pass.edge_manager_update_quant_config_methods_all()
+        return PassResult(graph, True)
+
+    return remove_io_quantization
+
+
+def _inputs(program: ExportedProgram) -> dict[int, Node]:
+    placeholders = {node.name: node for node in program.graph.find_nodes(op="placeholder")}
+    names = enumerate(program.graph_signature.user_inputs)
+    return {index: placeholders[name] for index, name in names if isinstance(name, str)}
+
+
+def _outputs(program: ExportedProgram) -> dict[int, Node]:
+    values = zip(
+        program.graph_signature.output_specs, program.graph.output_node().args[0], strict=True
+    )
+    return {
+        index: node
+        for index, (spec, node) in enumerate(values)
+        if spec.kind == OutputKind.USER_OUTPUT and isinstance(node, Node)
+    }
+
+
+def _quantizes(node: Node) -> bool:
+    return bool(node.target == compat.edge_ops.quantized_decomposed.quantize_per_tensor.default)
+
+
+def _dequantizes(node: Node) -> bool:
+    return bool(node.target == compat.edge_ops.quantized_decomposed.dequantize_per_tensor.default)
+
+
+def _quantized_inputs(program: ExportedProgram, method: str) -> list[int]:
+    indices = []
+    for index, node in _inputs(program).items():
+        if not any(map(_quantizes, node.users)):
+            if node.users:
+                _warn_if_float(node, f"Input {index}", method)
+        elif len(node.users) == 1:
+            indices.append(index)
+        else:
+            raise ModelError(
+                f"remove_quant_io_ops cannot make input {index} of method {method!r} int8: it is "
+                "used both quantized and as a float, or with several scales. Turn the option off."
+            )
+    return indices
+
+
+def _quantized_outputs(program: ExportedProgram, method: str) -> list[int]:
+    indices = []
+    for index, node in _outputs(program).items():
+        if _dequantizes(node):
+            indices.append(index)
+        else:
+            _warn_if_float(node, f"Output {index}", method)
+    return indices
+
+
+def _warn_if_float(node: Node, what: str, method: str) -> None:
+    if node.meta["val"].is_floating_point():
+        logger.warning(
+            "%s of method %r stays float despite remove_quant_io_ops: it is not quantized.",
+            what,
+            method,
+        )

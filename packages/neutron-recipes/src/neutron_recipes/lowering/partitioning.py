@@ -1,0 +1,142 @@
+"""Sets up ExecuTorch's `NeutronPartitioner` for one method, and runs it."""
+
+import copy
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from executorch.backends.nxp.backend.neutron_target_spec import NeutronTargetSpec
+from executorch.backends.nxp.neutron_partitioner import NXP_DO_NOT_DELEGATE, NeutronPartitioner
+from executorch.backends.nxp.nxp_backend import generate_neutron_compile_spec
+from executorch.exir.backend.compile_spec_schema import CompileSpec
+from executorch.exir.backend.partitioner import DelegationSpec, Partitioner, PartitionResult
+from torch.export import ExportedProgram
+from torch.fx import Node
+
+from neutron_recipes.config import NeutronRecipeConfig
+from neutron_recipes.errors import ConfigError
+from neutron_recipes.exclusions import Exclusion, log_surprises, parse_exclusions
+from neutron_recipes.lowering.delegates import NeutronPendingBackend
+from neutron_recipes.preserved_ops import PRESERVED_OPS
+from neutron_recipes.sdk.compiler import BOARD_BACKEND_ID, HOST_BACKEND_ID
+
+OpsToKeep = tuple[list[Any], Callable[[Node], bool] | None]
+
+# Known to decompose in one step, and never into a preserved operator.
+_PLAIN_OPS = frozenset(
+    {
+        *("adaptive_avg_pool2d", "add", "avg_pool2d", "cat", "conv2d", "dropout", "flatten"),
+        *("hardtanh", "linear", "max_pool2d", "mean", "mul", "permute", "relu", "reshape"),
+        *("sigmoid", "softmax", "sub", "tanh", "view"),
+    }
+)
+
+
+def new_partitioner(config: NeutronRecipeConfig, *, for_board: bool) -> NeutronPartitioner:
+    exclusions = parse_exclusions(config.operators_not_to_delegate)
+    specs = _compile_specs(config, config.intermediates_dir)
+    partitioner = NeutronPartitioner(
+        specs,
+        NeutronTargetSpec(config.target),
+        config.custom_delegation_options,
+        # The CPU has no kernels for these, so an excluded one has to be decomposed.
+        preserve_ops=[op for op in PRESERVED_OPS if not _is_named(op, exclusions)],
+    )
+    backend_id = BOARD_BACKEND_ID if for_board else HOST_BACKEND_ID
+    partitioner.delegation_spec = DelegationSpec(backend_id, specs)
+    return partitioner
+
+
+def partitioner_for_method(
+    template: NeutronPartitioner,
+    config: NeutronRecipeConfig,
+    program: ExportedProgram,
+    subfolder: str | None,
+) -> NeutronPartitioner:
+    """A copy that knows one method's weights, and has its own folder if `subfolder` is given."""
+    partitioner = copy.copy(template)
+    if config.use_quant_state_dict:
+        weights = {name: value.detach() for name, value in program.state_dict.items()}
+        partitioner.post_quantization_state_dict = weights
+    if subfolder is not None and config.intermediates_dir is not None:
+        folder = Path(config.intermediates_dir, subfolder)
+        create_intermediates_dir(folder)
+        backend_id = template.delegation_spec.backend_id
+        partitioner.delegation_spec = DelegationSpec(backend_id, _compile_specs(config, folder))
+    return partitioner
+
+
+def create_intermediates_dir(folder: str | os.PathLike[str]) -> None:
+    try:
+        os.makedirs(folder, exist_ok=True)
+    except OSError as error:
+        raise ConfigError(f"intermediates_dir cannot be created: {error}") from error
+
+
+class MethodPartitioner(Partitioner):
+    """Runs `NeutronPartitioner` on one method, and leaves its partitions to be compiled later."""
+
+    def __init__(
+        self,
+        neutron: NeutronPartitioner,
+        config: NeutronRecipeConfig,
+        method: str,
+        program: ExportedProgram,
+    ) -> None:
+        super().__init__()
+        self._neutron = neutron
+        self._method = method
+        self._exclusions = parse_exclusions(config.operators_not_to_delegate)
+        self._is_plain = all(map(_is_plain, program.graph.nodes))
+
+    def ops_to_not_decompose(self, ep: ExportedProgram) -> OpsToKeep:
+        # Asking to preserve anything costs a second decomposition of the whole graph.
+        ops: OpsToKeep = ([], None) if self._is_plain else self._neutron.ops_to_not_decompose(ep)
+        return ops
+
+    def partition(self, exported_program: ExportedProgram) -> PartitionResult:
+        nodes = list(exported_program.graph.nodes)
+        log_surprises(self._exclusions, nodes, self._method)
+        for node in nodes:
+            if any(exclusion.takes(node) for exclusion in self._exclusions):
+                node.meta[NXP_DO_NOT_DELEGATE] = True
+
+        # The partitioner's search for no-ops reseeds every device's generator.
+        devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()  # type: ignore[no-untyped-call]
+        with torch.random.fork_rng(devices=devices):
+            result = self._neutron.partition(exported_program)
+        for tag, spec in result.partition_tags.items():
+            result.partition_tags[tag] = DelegationSpec(
+                NeutronPendingBackend.__name__, spec.compile_specs
+            )
+        return result
+
+
+def _is_named(operator: object, exclusions: Sequence[Exclusion]) -> bool:
+    return any(exclusion.names(str(operator)) for exclusion in exclusions)
+
+
+def _is_plain(node: Node) -> bool:
+    if node.op in ("placeholder", "output"):
+        return True
+    namespace, _, rest = str(node.target).partition(".")
+    name = rest.partition(".")[0].removesuffix("_")
+    return namespace == "quantized_decomposed" or (namespace == "aten" and name in _PLAIN_OPS)
+
+
+def _compile_specs(
+    config: NeutronRecipeConfig, folder: str | os.PathLike[str] | None
+) -> list[CompileSpec]:
+    exclusions = parse_exclusions(config.operators_not_to_delegate)
+    specs: list[CompileSpec] = generate_neutron_compile_spec(
+        config.target,
+        intermediates_dir=None if folder is None else os.fspath(folder),
+        operators_not_to_delegate=[each.text for each in exclusions],
+        use_neutron_for_format_conversion=config.use_neutron_for_format_conversion,
+        fetch_constants_to_sram=config.fetch_constants_to_sram,
+        dump_kernel_selection_code=config.dump_kernel_selection_code,
+        use_profiling=config.use_profiling,
+    )
+    return specs

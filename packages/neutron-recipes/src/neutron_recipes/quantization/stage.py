@@ -1,0 +1,77 @@
+"""Runs ExecuTorch's QUANTIZE stage once for each method, with that method's own recipe."""
+
+from typing import Any
+
+from executorch.export import ExportSession, QuantizationRecipe, StageType
+from executorch.export.stages import PipelineArtifact, QuantizeStage
+from torch import nn
+
+from neutron_recipes import compat
+from neutron_recipes.config import NeutronRecipeConfig
+from neutron_recipes.errors import ConfigError, unwrapping_our_errors
+from neutron_recipes.quantization.method import MethodQuantization
+from neutron_recipes.quantization.models import (
+    blame_spec_if_forward_fails,
+    check_model,
+    held_in_eval_mode,
+    is_quantized,
+    runnable,
+)
+
+
+class PerMethodQuantizeStage(QuantizeStage):
+    def __init__(self, session: ExportSession, config: NeutronRecipeConfig, is_qat: bool) -> None:
+        recipe = compat.session_recipe(session)
+        super().__init__(recipe.quantization_recipe)
+        self._combined: QuantizationRecipe = recipe.quantization_recipe
+        self._stage_options = compat.quantize_stage_options(recipe)
+        self._config = config
+        self._is_qat = is_qat
+        # QAT must train the caller's parameters, not those of the copy that we are handed.
+        transformed = compat.foreign_source_transforms(recipe)
+        self._models = None if transformed else compat.session_models(session)
+
+    @classmethod
+    def has_run_in(cls, session: ExportSession) -> bool:
+        return isinstance(session.get_registered_stage(StageType.QUANTIZE), cls)
+
+    def run(self, artifact: PipelineArtifact) -> None:
+        models = {name: runnable(each) for name, each in (self._models or artifact.data).items()}
+        # Every method is checked before the first one's slow work.
+        plans = {name: self._plan(name, model, artifact) for name, model in models.items()}
+        result = artifact.copy_with_new_data(models)
+        for name, plan in plans.items():
+            if plan is not None:
+                quantized = self._quantize(name, models[name], plan, artifact)
+                models[name] = quantized.data[name]
+                result.context.update(quantized.context)
+        if self._config.use_profiling:
+            result.add_context("generate_etrecord", True)
+        compat.set_stage_result(self, result)
+
+    def _plan(
+        self, method: str, model: nn.Module, artifact: PipelineArtifact
+    ) -> MethodQuantization | None:
+        if is_quantized(model):
+            check_model(model, self._config.input_spec_for(method), method)
+            return None
+        examples: list[Any] = artifact.get_context("example_inputs").get(method)
+        if not isinstance(examples, list) or not examples:
+            raise ConfigError(
+                f"The example inputs of method {method!r} must be a list of input tuples, such as "
+                f"[(x,)]; got {'none' if not examples else 'a ' + type(examples).__name__}."
+            )
+        return MethodQuantization(self._config, self._is_qat, method, model, examples)
+
+    def _quantize(
+        self, method: str, model: nn.Module, plan: MethodQuantization, artifact: PipelineArtifact
+    ) -> PipelineArtifact:
+        stage = compat.QuantizeStage(plan.recipe(self._combined), **self._stage_options)
+        with held_in_eval_mode(model), unwrapping_our_errors():
+            try:
+                stage.run(artifact.copy_with_new_data({method: model}))
+            except Exception:
+                if not plan.is_captured:
+                    blame_spec_if_forward_fails(model, plan.specs, method)
+                raise
+        return stage.get_artifacts()
