@@ -1,0 +1,74 @@
+"""A test double for NXP's SDK, so that ExecuTorch's backend runs unmodified.
+
+It compiles nothing. Its output records what the compiler was given, so equal programs mean that
+the real compiler would have had equal input. `SDK_DOUBLE_CRASH=1` kills the compiler's process.
+"""
+
+import hashlib
+import json
+import os
+from pathlib import Path
+from types import SimpleNamespace
+
+import flatbuffers
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+IS_TEST_DOUBLE = True
+
+_TARGET = SimpleNamespace(
+    name="imxrt700", subsystem=False, hwVersion=2, numUnits=1, numPipes=8, numMacs=8
+)
+
+
+def _record(model, context):
+    if os.environ.get("SDK_DOUBLE_CRASH"):
+        os._exit(139)
+    source = bytes(model)
+    options = {"target": context.targetOpts.name, **vars(context.compilationOpts)}
+    if options["dumpKernelSelectionCode"]:
+        Path("_kernel_selection.c").write_text(f"// {hashlib.sha256(source).hexdigest()}\n")
+    return _single_node_model(source, json.dumps(options, sort_keys=True).encode())
+
+
+def _single_node_model(source, options):
+    original = schema.ModelT.InitFromPackedBuf(source).subgraphs[0]
+    buffers, tensors = [schema.BufferT()], []
+
+    def add_tensor(name, data=None):
+        if data is not None:
+            buffers.append(schema.BufferT(data=np.frombuffer(data, np.uint8)))
+        tensors.append(schema.TensorT(name=name, buffer=0 if data is None else len(buffers) - 1))
+        return len(tensors) - 1
+
+    inputs = [add_tensor(original.tensors[index].name) for index in original.inputs]
+    outputs = [add_tensor(original.tensors[index].name) for index in original.outputs]
+    recorded = [add_tensor("options", options), add_tensor("model", source), add_tensor("-", b"-")]
+    node = schema.OperatorT(inputs=inputs + recorded, outputs=[*outputs, add_tensor("scratch")])
+    code = schema.OperatorCodeT(
+        builtinCode=schema.BuiltinOperator.CUSTOM,
+        deprecatedBuiltinCode=schema.BuiltinOperator.CUSTOM,
+        customCode="NeutronGraph",
+    )
+    graph = schema.SubGraphT(tensors=tensors, inputs=inputs, outputs=outputs, operators=[node])
+    model = schema.ModelT(version=3, operatorCodes=[code], subgraphs=[graph], buffers=buffers)
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), b"TFL3")
+    return bytes(builder.Output())
+
+
+def merge_kernel_selection_files(files, output):
+    lines = {line for file in files for line in Path(file).read_text().splitlines(keepends=True)}
+    Path(output).write_text("".join(sorted(lines)))
+
+
+# ExecuTorch 1.6 calls the first name, 1.5 the second.
+neutron_compiler = neutron_converter = SimpleNamespace(
+    CompilationContext=lambda: SimpleNamespace(compilationOpts=SimpleNamespace(useProfiling=False)),
+    getNeutronTarget=lambda name: _TARGET,
+    compileModel=_record,
+    convertModel=_record,
+)
+neutron_library_utils = SimpleNamespace(
+    isNeutronTarget=lambda name: name == _TARGET.name, getNeutronTargets=lambda: [_TARGET]
+)
