@@ -30,6 +30,7 @@ INPUTS = "m, s = 1, 2\n"
         "from neutron_legacy import to_edge_program\nto_edge_program(m, s)",
         "import neutron_legacy\nprint(neutron_legacy.neutron_target_spec, neutron_legacy)",
         "from executorch import backends\nbackends.xnnpack",
+        "import executorch.exir\nexecutorch.runtime",
         "path = 'neutron_legacy.py'",
     ],
 )

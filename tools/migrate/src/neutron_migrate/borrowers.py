@@ -30,11 +30,12 @@ class Borrowers:
         if b"to_quantized_e" not in data:
             return
         text = data.decode("latin-1")
-        for module, names in _FROM_IMPORT.findall(text):
-            functions = _FUNCTION_NAME.findall(text if names.startswith("*") else names)
-            if names.startswith("*") and _imports_by_name(text):
-                continue
-            self._imported[_parts(module, path)].update(functions)
+        imports = _FROM_IMPORT.findall(text)
+        named = {name for _, names in imports for name in _FUNCTION_NAME.findall(names)}
+        starred = set(_FUNCTION_NAME.findall(text)) - named
+        for module, names in imports:
+            if functions := starred if names.startswith("*") else _FUNCTION_NAME.findall(names):
+                self._imported[_parts(module, path)].update(functions)
         if not re.search(r"""[."']to_quantized_e""", text):
             return
         aliases = {alias: module for module, alias in _ALIAS.findall(text)}
@@ -49,10 +50,6 @@ class Borrowers:
 
     def patched_in(self, path: str) -> frozenset[str]:
         return _lookup(self._patched, path)
-
-
-def _imports_by_name(text: str) -> bool:
-    return any(_FUNCTION_NAME.search(names) for _, names in _FROM_IMPORT.findall(text))
 
 
 def _parts(module: str, importer: str) -> tuple[str, ...]:
