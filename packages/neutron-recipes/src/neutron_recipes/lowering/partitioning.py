@@ -18,6 +18,7 @@ from torch.fx import Node
 from neutron_recipes.config import NeutronRecipeConfig
 from neutron_recipes.errors import ConfigError
 from neutron_recipes.exclusions import Exclusion, log_surprises, parse_exclusions
+from neutron_recipes.lowering.cpu_reasons import barred_nodes, record_verdicts
 from neutron_recipes.lowering.delegates import NeutronPendingBackend
 from neutron_recipes.preserved_ops import PRESERVED_OPS
 from neutron_recipes.sdk.compiler import BOARD_BACKEND_ID, HOST_BACKEND_ID
@@ -102,11 +103,13 @@ class MethodPartitioner(Partitioner):
         for node in nodes:
             if any(exclusion.takes(node) for exclusion in self._exclusions):
                 node.meta[NXP_DO_NOT_DELEGATE] = True
+        excluded = barred_nodes(exported_program)
 
         # The partitioner's search for no-ops reseeds every device's generator.
         devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()  # type: ignore[no-untyped-call]
         with torch.random.fork_rng(devices=devices):
             result = self._neutron.partition(exported_program)
+        record_verdicts(result.tagged_exported_program, self._neutron, excluded)
         for tag, spec in result.partition_tags.items():
             result.partition_tags[tag] = DelegationSpec(
                 NeutronPendingBackend.__name__, spec.compile_specs

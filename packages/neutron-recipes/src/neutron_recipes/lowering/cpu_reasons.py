@@ -1,0 +1,151 @@
+"""Records on each operator that Neutron's partitioner leaves behind why it did so.
+
+This has to happen right after partitioning: later passes change the graph, and the partitioner's
+checks would then answer for another one.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from enum import Enum
+
+from executorch.backends.nxp.backend.edge_program_converter import EdgeProgramToIRConverter
+from executorch.backends.nxp.neutron_partitioner import (
+    NXP_DELEGATION_TAG,
+    NXP_DO_NOT_DELEGATE,
+    NeutronPartitioner,
+    QDQClusterRecognizer,
+    supported_ops,
+)
+from torch.export import ExportedProgram
+from torch.fx import Node
+
+from neutron_recipes.compat.inspection import refusing_check
+from neutron_recipes.sdk.host_backend import compile_options
+
+_KEY = "neutron_cpu_verdict"
+
+
+class CpuReason(str, Enum):
+    """Why an operator is not on the NPU."""
+
+    NO_CONVERTER = "no_converter"
+    NOT_QUANTIZED = "not_quantized"
+    UNSUPPORTED = "unsupported"
+    EXCLUDED = "excluded"
+    NO_OP_PARTITION = "no_op_partition"
+    REFUSED_PARTITION = "refused_partition"
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    reason: CpuReason
+    detail: str
+
+
+def operator_name(node: Node) -> str:
+    """A name such as `aten.relu.default`."""
+    return str(getattr(node.target, "__name__", node.target))
+
+
+def is_quantize(node: Node) -> bool:
+    return bool(QDQClusterRecognizer.is_quant_node(node))
+
+
+def converts_type(node: Node) -> bool:
+    """Whether the node quantizes or dequantizes."""
+    return is_quantize(node) or bool(QDQClusterRecognizer.is_dequant_node(node))
+
+
+def barred_nodes(program: ExportedProgram) -> set[Node]:
+    return {node for node in program.graph.nodes if node.meta.get(NXP_DO_NOT_DELEGATE)}
+
+
+def record_verdicts(
+    program: ExportedProgram, partitioner: NeutronPartitioner, excluded: Collection[Node]
+) -> None:
+    """`excluded` holds the nodes that were barred before `partitioner` ran."""
+    judge = _Judge(program, partitioner, excluded)
+    for node in program.graph.nodes:
+        is_left = node.op == "call_function" and NXP_DELEGATION_TAG not in node.meta
+        if is_left and not converts_type(node):
+            node.meta[_KEY] = (operator_name(node), judge.verdict(node))
+
+
+def recorded_verdict(node: Node) -> Verdict | None:
+    name, verdict = node.meta.get(_KEY, (None, None))
+    # A pass that replaces a node hands its metadata on to an operator that was never judged.
+    return verdict if name == operator_name(node) else None
+
+
+class _Judge:
+    """Asks the partitioner's questions again, in its order, and keeps the first refusal."""
+
+    def __init__(
+        self, program: ExportedProgram, partitioner: NeutronPartitioner, excluded: Collection[Node]
+    ) -> None:
+        self._partitioner = partitioner
+        self._excluded = excluded
+        self._options = compile_options(partitioner.delegation_spec.compile_specs)
+        self._nodes = {f"{node.name}_cluster": node for node in program.graph.nodes}
+        self._withdrawn = barred_nodes(program).difference(excluded)
+        # A converter withdraws its own node only; the search for no-ops, the whole partition.
+        self._no_op_clusters = {
+            node.meta.get("cluster") for node in self._withdrawn if converts_type(node)
+        }
+        # With an entry for every weight, so that ExecuTorch prints no warning a second time.
+        weights = {**program.state_dict, **(partitioner.post_quantization_state_dict or {})}
+        self._weights = EdgeProgramToIRConverter.map_inputs_to_parameters(program, weights)
+
+    def verdict(self, node: Node) -> Verdict:
+        leader = self._nodes.get(node.meta.get("cluster", ""), node)
+        if leader is node or not QDQClusterRecognizer.is_auxiliary_node(node):
+            return self._own_verdict(node)
+        verdict = self._own_verdict(leader)
+        return Verdict(
+            verdict.reason, f"It is quantized as one with {operator_name(leader)}. {verdict.detail}"
+        )
+
+    def _own_verdict(self, node: Node) -> Verdict:
+        name = operator_name(node)
+        fragments = filter(None, self._options["operators_not_to_delegate"].split(","))
+        if node in self._excluded or any(fragment in node.name for fragment in fragments):
+            return Verdict(CpuReason.EXCLUDED, f"The export's options exclude {name}.")
+        if node.target not in supported_ops:
+            return Verdict(CpuReason.NO_CONVERTER, f"Neutron has no converter for {name}.")
+        if "cluster" not in node.meta:
+            return Verdict(
+                CpuReason.NOT_QUANTIZED, f"Not all inputs and outputs of {name} are quantized."
+            )
+        if node not in self._withdrawn:
+            return self._ask_converter(node)
+        if node.meta["cluster"] in self._no_op_clusters:
+            return Verdict(
+                CpuReason.NO_OP_PARTITION, "Its partition would compute nothing on the NPU."
+            )
+        return Verdict(
+            CpuReason.REFUSED_PARTITION,
+            f"The converter takes {name}, but not in the partition that it would be in.",
+        )
+
+    def _ask_converter(self, node: Node) -> Verdict:
+        name = operator_name(node)
+        try:
+            check = refusing_check(
+                supported_ops[node.target],
+                node,
+                self._partitioner.neutron_target_spec,
+                self._weights,
+                self._partitioner.custom_delegation_options,
+            )
+        # An explanation must never cost the user an export.
+        except Exception as error:
+            return Verdict(CpuReason.UNKNOWN, f"The support check of {name} failed: {error!r}.")
+        if check is None:
+            return Verdict(CpuReason.UNKNOWN, f"All of ExecuTorch's support checks accept {name}.")
+        details = {
+            "conversion": f"The converter cannot express {name} with these arguments.",
+            "target": f"{self._options['target']} does not run {name} with these arguments.",
+            "layout": f"The converter needs a channels-first input and output for {name}.",
+        }
+        return Verdict(CpuReason.UNSUPPORTED, details[check])
