@@ -39,7 +39,17 @@ from neutron_recipes.input_spec import (
     get_example_input,
     to_model_input_spec,
 )
+from neutron_recipes.inspection.explain import explain
+from neutron_recipes.inspection.explanation import CpuOperator, Explanation, Operator, Partition
+from neutron_recipes.inspection.extras import MissingExtraError
+from neutron_recipes.inspection.layers import LayerError
+from neutron_recipes.inspection.programs import TensorInfo
+from neutron_recipes.inspection.report import Check, Report, create_report
+from neutron_recipes.inspection.simulate import Simulator, simulate
+from neutron_recipes.inspection.verify import OutputError, Verification, verify
+from neutron_recipes.inspection.writing import WriteError
 from neutron_recipes.isolation import isolated_export
+from neutron_recipes.lowering.cpu_reasons import CpuReason
 from neutron_recipes.provider import (
     NEUTRON_RECIPE_CONFIG_KEY,
     NXPRecipeProvider,
@@ -53,25 +63,41 @@ from neutron_recipes.sdk.kernel_selection import handle_kernel_selection
 __all__ = [
     "NEUTRON_RECIPE_CONFIG_KEY",
     "CalibrationError",
+    "Check",
     "CombinationError",
     "CompilerError",
     "ConfigError",
     "ConfigTypeError",
+    "CpuOperator",
+    "CpuReason",
+    "Explanation",
     "GetCalibrationInputsFn",
     "HookError",
     "HostPayload",
     "HostProgramWarning",
     "InputSpecError",
     "InputSpecLike",
+    "LayerError",
+    "MissingExtraError",
     "ModelError",
     "ModelInputSpec",
     "NXPRecipeProvider",
     "NXPRecipeType",
     "NeutronError",
     "NeutronRecipeConfig",
+    "Operator",
+    "OutputError",
+    "Partition",
     "PathNotFoundError",
+    "Report",
     "SdkError",
+    "Simulator",
+    "TensorInfo",
+    "Verification",
+    "WriteError",
+    "create_report",
     "executorch_backend_config",
+    "explain",
     "export_model",
     "get_calibration_inputs_fn_from_dataset_dir",
     "get_default_quantizer",
@@ -81,7 +107,9 @@ __all__ = [
     "isolated_export",
     "lower_model",
     "recipes_are_stable",
+    "simulate",
     "to_model_input_spec",
+    "verify",
 ]
 
 recipe_registry.register_backend_recipe_provider(NXPRecipeProvider())

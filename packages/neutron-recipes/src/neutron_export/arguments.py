@@ -1,0 +1,222 @@
+"""The command's arguments, and every check of them that needs no torch."""
+
+import argparse
+import importlib.metadata
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from neutron_export import values
+
+RECIPES = ("int8-ptq-neutron", "int8-ptq-no-delegate", "int8-qat-neutron", "int8-qat-no-delegate")
+
+# Config field: (default, help). The flag is the field's name, after `--no-` if it is on by default.
+SWITCHES = {
+    "remove_quant_io_ops": (False, "make the inputs and outputs int8"),
+    "use_quant_state_dict": (True, "hide the weights from the partitioner's search for no-ops"),
+    "use_neutron_for_format_conversion": (True, "transpose between NCHW and NHWC on the CPU"),
+    "fetch_constants_to_sram": (False, "have the NPU prefetch weights from flash"),
+    "dump_kernel_selection_code": (False, "write _kernel_selection.c to the working directory"),
+    "use_profiling": (False, "compile with profiling, and write an .etrecord beside the output"),
+}
+
+
+def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = _parser()
+    try:
+        arguments = parser.parse_args(argv)
+        arguments.recipe = arguments.recipe or (RECIPES[2] if arguments.train_fn else RECIPES[0])
+        arguments.etrecord = None
+        if arguments.use_profiling:
+            arguments.etrecord = arguments.output.with_suffix(".etrecord")
+        for problem in (*_conflicts(arguments), *_output_problems(arguments)):
+            parser.error(problem)
+    # From a path that is too long, unreadable or a loop of links.
+    except (OSError, RuntimeError) as error:
+        parser.error(str(error))
+    return arguments
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="neutron-export",
+        usage="%(prog)s MODEL --input-shape SHAPE --calibration PATH -o FILE [options]",
+        description="Export a PyTorch model for NXP's Neutron NPU, say what stayed on the CPU and "
+        "why, and check the accuracy on the host.",
+        epilog="Exit status: 0 on success, 1 if a requested check failed, 2 for bad input.",
+        allow_abbrev=False,
+    )
+    version = importlib.metadata.version("neutron-recipes")
+    parser.add_argument("--version", action="version", version=f"%(prog)s {version}")
+    parser.add_argument(
+        "-v", "--verbose", action="store_true", help="show torch's warnings, and tracebacks"
+    )
+    _add_model(parser)
+    _add_quantization(parser)
+    _add_lowering(parser)
+    _add_results(parser)
+    return parser
+
+
+def _add_model(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("model").add_argument
+    add(
+        "model",
+        metavar="MODEL",
+        type=values.model,
+        help="file.py:name or package.module:name of an nn.Module, a class or a factory; or a .pt2 "
+        "file",
+    )
+    add(
+        "--weights",
+        metavar="FILE",
+        type=values.existing_file,
+        help="a state dict from torch.save, or a .safetensors file",
+    )
+    add(
+        "--input-shape",
+        metavar="SHAPE",
+        type=values.input_shape,
+        action="append",
+        help="such as 1,3,32,32, or 1,8:int64; once for each input. A .pt2 file has its own",
+    )
+    add("--channels-last", action="store_true", help="give 4D inputs and weights the NHWC layout")
+    add("--seed", type=int, default=0, metavar="N", help="for torch's random numbers (default: 0)")
+
+
+def _add_quantization(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("quantization")
+    group.add_argument(
+        "--recipe",
+        choices=RECIPES,
+        metavar="NAME",
+        help=f"{', '.join(RECIPES)} (default: the first, or the third with --train-fn)",
+    )
+    data = group.add_mutually_exclusive_group()
+    data.add_argument(
+        "--calibration",
+        metavar="PATH",
+        type=values.existing_path,
+        help="real samples: a .npy, .npz, .pt or raw .bin file, or a folder of these",
+    )
+    data.add_argument(
+        "--random-calibration",
+        action="store_true",
+        help="calibrate on noise, to try an export; the accuracy will be poor",
+    )
+    group.add_argument(
+        "--train-fn",
+        metavar="FILE:NAME",
+        type=values.reference,
+        help="for QAT: a function that trains the model that it is given, in place of calibration",
+    )
+    group.add_argument(
+        "--quantizer-fn",
+        metavar="FILE:NAME",
+        type=values.reference,
+        help="a function that returns a quantizer to use in place of NeutronQuantizer",
+    )
+
+
+def _add_lowering(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("lowering").add_argument
+    add("--target", default="imxrt700", metavar="CHIP", help="default: %(default)s")
+    add(
+        "--compiler",
+        choices=("auto", "sdk", "host"),
+        help="sdk for a board program, host for a host program (default: NEUTRON_COMPILER, or "
+        "auto, which takes the SDK if it is installed)",
+    )
+    add(
+        "--exclude",
+        metavar="OPERATOR",
+        action="append",
+        help="keep an operator, such as aten::convolution, on the CPU; may be repeated",
+    )
+    add("--xnnpack", action="store_true", help="give XNNPACK the operators that Neutron leaves")
+    add(
+        "--allow-no-op-partitions",
+        action="store_true",
+        help="delegate partitions that compute nothing",
+    )
+    add("--intermediates-dir", metavar="DIR", help="keep each partition's TFLite files here")
+    for field, (default, description) in SWITCHES.items():
+        flag = ("--no-" if default else "--") + field.replace("_", "-")
+        add(flag, dest=field, action="store_false" if default else "store_true", help=description)
+
+
+def _add_results(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("results and checks").add_argument
+    add(
+        "-o",
+        "--output",
+        metavar="FILE",
+        type=values.new_file,
+        required=True,
+        help="the .pte file; written only on success",
+    )
+    add(
+        "--report",
+        metavar="FILE",
+        type=values.report_file,
+        action="append",
+        default=[],
+        help="write a .json or .html report, even if a check fails; may be repeated",
+    )
+    add("--explain", action="store_true", help="print every partition and CPU operator in full")
+    add(
+        "--require-npu",
+        action="store_true",
+        help="fail if the CPU does more than quantize the inputs and dequantize the outputs",
+    )
+    add(
+        "--min-sqnr",
+        metavar="DB",
+        type=values.decibels,
+        help="fail if an output's SQNR against the float model is lower",
+    )
+    add(
+        "--verify-data",
+        metavar="PATH",
+        type=values.existing_path,
+        help="the samples to check the accuracy on (default: those of --calibration)",
+    )
+    add("--no-verify", action="store_true", help="do not check the accuracy")
+
+
+def _conflicts(arguments: argparse.Namespace) -> Iterator[str]:
+    if isinstance(arguments.model, Path):
+        if arguments.weights or arguments.channels_last:
+            yield "a .pt2 file has its own weights and layout: drop --weights and --channels-last"
+    elif not arguments.input_shape:
+        yield "--input-shape is required, unless MODEL is a .pt2 file"
+    elif arguments.channels_last and all(len(each.shape) != 4 for each in arguments.input_shape):
+        yield "--channels-last needs an input with 4 dimensions"
+    if not (arguments.calibration or arguments.random_calibration or arguments.train_fn):
+        yield (
+            "--calibration is required: int8 ranges come from real samples. To try an export "
+            "without any, pass --random-calibration"
+        )
+    if arguments.train_fn and "qat" not in arguments.recipe:
+        yield f"--train-fn needs a QAT recipe, not {arguments.recipe}"
+    if arguments.train_fn and arguments.random_calibration:
+        yield "--train-fn takes the place of calibration: drop --random-calibration"
+    if arguments.require_npu and arguments.recipe.endswith("no-delegate"):
+        yield f"--require-npu cannot hold for {arguments.recipe}, which delegates nothing"
+    if arguments.no_verify and (arguments.min_sqnr is not None or arguments.verify_data):
+        yield "--no-verify goes with neither --min-sqnr nor --verify-data"
+    if arguments.min_sqnr is not None and not (arguments.calibration or arguments.verify_data):
+        yield "--min-sqnr needs real samples: pass --verify-data"
+
+
+def _output_problems(arguments: argparse.Namespace) -> Iterator[str]:
+    inputs = [arguments.weights, arguments.calibration, arguments.verify_data]
+    for code in (arguments.model, arguments.train_fn, arguments.quantizer_fn):
+        inputs.append(Path(code.location) if isinstance(code, values.Reference) else code)
+    taken = {path.resolve() for path in inputs if path and path.exists()}
+    for path in filter(None, (arguments.output, arguments.etrecord, *arguments.report)):
+        if path.resolve() in taken:
+            yield f"{path} would overwrite an input, or another output"
+        if not os.access(path.resolve().parent, os.W_OK):
+            yield f"the folder of {path} is not writable"
+        taken.add(path.resolve())

@@ -1,0 +1,53 @@
+"""The entry point: from arguments to an exit status."""
+
+import re
+import traceback
+from collections.abc import Sequence
+
+from neutron_export.arguments import parse_arguments
+from neutron_export.console import Console
+
+CHECK_FAILED = 1
+BAD_INPUT = 2
+INTERRUPTED = 130
+
+# The library's messages name its own options.
+_FLAGS = {
+    "input_spec": "--input-shape",
+    "calibration_data": "--calibration",
+    "operators_not_to_delegate": "--exclude",
+    "get_quantizer_fn": "--quantizer-fn",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = parse_arguments(argv)
+    console = Console(verbose=arguments.verbose)
+    try:
+        console.stage("Importing PyTorch and ExecuTorch")
+        with console.importing():
+            from neutron_export.run import run
+        with console.working():
+            outcome = run(arguments, console)
+    except KeyboardInterrupt:
+        console.error("interrupted.")
+        return INTERRUPTED
+    # The user's code and ExecuTorch's converter may exit, with any status.
+    except (Exception, SystemExit) as error:
+        if arguments.verbose:
+            traceback.print_exc()
+        console.error(_describe(error))
+        return BAD_INPUT
+    console.result(outcome.summary)
+    return 0 if outcome.passed else CHECK_FAILED
+
+
+def _describe(error: BaseException) -> str:
+    # By name, because it may be the import of `neutron_recipes` that has failed.
+    if not any(kind.__name__ == "NeutronError" for kind in type(error).__mro__):
+        # torch's errors go on for pages, with stack traces inside.
+        opening = re.split(r"\n\s*\n|\n\s*(?:Traceback|File \")", str(error).strip())[0]
+        return f"{type(error).__name__}: {opening}\nRun with --verbose to see where."
+    message = str(error)
+    flags = [f"{name} is {flag}" for name, flag in _FLAGS.items() if name in message]
+    return f"{message} (Here, {', and '.join(flags)}.)" if flags else message

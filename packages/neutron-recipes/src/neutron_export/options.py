@@ -1,0 +1,62 @@
+"""Turns the arguments into a recipe's config."""
+
+import dataclasses
+from argparse import Namespace
+from typing import Any
+
+from executorch.backends.nxp.backend.custom_delegation_options import CustomDelegationOptions
+from executorch.export import RecipeType
+
+from neutron_export.arguments import SWITCHES
+from neutron_export.console import Console
+from neutron_export.user_code import load_object
+from neutron_recipes import ModelInputSpec, NeutronRecipeConfig, get_random_calibration_inputs
+
+
+def make_config(arguments: Namespace, specs: list[ModelInputSpec]) -> NeutronRecipeConfig:
+    options: dict[str, Any] = {field: getattr(arguments, field) for field in SWITCHES}
+    if arguments.compiler:
+        options["compiler"] = arguments.compiler
+    if arguments.random_calibration:
+        options["get_calibration_inputs_fn"] = get_random_calibration_inputs
+    if arguments.allow_no_op_partitions:
+        options["custom_delegation_options"] = CustomDelegationOptions(allow_no_op_partitions=True)
+    return NeutronRecipeConfig(
+        specs,
+        target=arguments.target,
+        operators_not_to_delegate=arguments.exclude,
+        intermediates_dir=arguments.intermediates_dir,
+        get_quantizer_fn=arguments.quantizer_fn and load_object(arguments.quantizer_fn),
+        train_fn=arguments.train_fn and load_object(arguments.train_fn),
+        calibration_data=arguments.calibration,
+        **options,
+    )
+
+
+def other_recipes(arguments: Namespace) -> list[RecipeType]:
+    if not arguments.xnnpack:
+        return []
+    # Here, because the import takes time that most exports need not spend.
+    from executorch.backends.xnnpack.recipes import XNNPackRecipeType
+
+    return [XNNPackRecipeType.FP32]
+
+
+def with_progress(config: NeutronRecipeConfig, console: Console) -> NeutronRecipeConfig:
+    """The config with hooks that announce each stage and change nothing."""
+
+    def announcing(stage: str) -> Any:
+        def hook(subject: Any, *_: Any) -> Any:
+            console.stage(stage)
+            return subject
+
+        return hook
+
+    return dataclasses.replace(
+        config,
+        post_prepare_passes=[announcing("Training" if config.train_fn else "Calibrating")],
+        post_train_passes=[announcing("Quantizing")],
+        post_calibration_passes=[announcing("Quantizing")],
+        pre_partitioning_callback=announcing("Lowering"),
+        post_partitioning_transforms=[announcing("Serializing")],
+    )

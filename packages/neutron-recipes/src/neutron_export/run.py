@@ -1,0 +1,128 @@
+"""One export, from checked arguments to written files."""
+
+import contextlib
+import dataclasses
+from argparse import Namespace
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from executorch.export import ExportSession
+from torch import nn
+from torch.export import ExportedProgram
+
+from neutron_export import checks
+from neutron_export.console import Console
+from neutron_export.model import load_model
+from neutron_export.options import make_config, other_recipes, with_progress
+from neutron_export.summary import summarize
+from neutron_recipes import (
+    MissingExtraError,
+    NeutronRecipeConfig,
+    NXPRecipeType,
+    Verification,
+    create_report,
+    export_model,
+    verify,
+)
+from neutron_recipes.calibration import read_samples
+from neutron_recipes.inspection.litert import import_litert
+from neutron_recipes.inspection.verify import float_method
+from neutron_recipes.inspection.writing import replacing
+from neutron_recipes.quantization.models import check_model
+
+
+class Outcome(NamedTuple):
+    passed: bool
+    summary: str
+
+
+def run(arguments: Namespace, console: Console) -> Outcome:
+    recipe_type = NXPRecipeType[arguments.recipe.upper().replace("-", "_")]
+    console.stage(f"Loading {arguments.model}")
+    torch.manual_seed(arguments.seed)
+    model, specs = load_model(arguments)
+    config = make_config(arguments, specs)
+    if arguments.train_fn and arguments.calibration:
+        console.warn("--train-fn sets the ranges, so --calibration serves to verify only.")
+    if _must_verify(arguments):
+        _read_through(arguments.verify_data or arguments.calibration, model, config)
+        if recipe_type.delegates:
+            import_litert()
+
+    console.stage("Capturing")
+    session = export_model(
+        model, recipe_type, with_progress(config, console), combine_with=other_recipes(arguments)
+    )
+    verification = _verify(arguments, console, session, model)
+    report = create_report(
+        session, recipe_type, config, verification=verification, title=str(arguments.model)
+    )
+    results = []
+    if arguments.require_npu:
+        results.append(checks.require_npu(report.methods["forward"].explanation))
+    if arguments.min_sqnr is not None:
+        assert verification is not None
+        results.append(checks.min_sqnr(verification, arguments.min_sqnr))
+    report = dataclasses.replace(
+        report, options=report.options | _own_options(arguments), checks=tuple(results)
+    )
+
+    for path in arguments.report:
+        report.write(path)
+    passed = all(result.passed for result in results)
+    if passed:
+        _write_program(arguments, session)
+    return Outcome(passed, summarize(report, arguments, is_written=passed))
+
+
+def _must_verify(arguments: Namespace) -> bool:
+    return arguments.min_sqnr is not None or arguments.verify_data is not None
+
+
+def _read_through(
+    data: Path, model: nn.Module | ExportedProgram, config: NeutronRecipeConfig
+) -> None:
+    """Find a bad sample now, and not after the export."""
+    specs = config.input_spec_for()
+    names = check_model(float_method(model, "forward"), specs, "forward")
+    for _ in read_samples(data, specs, names):
+        pass
+
+
+def _verify(
+    arguments: Namespace,
+    console: Console,
+    session: ExportSession,
+    model: nn.Module | ExportedProgram,
+) -> Verification | None:
+    samples = arguments.verify_data or arguments.calibration
+    if samples is None or arguments.no_verify:
+        return None
+    console.stage("Verifying")
+    try:
+        return verify(session, model, samples)
+    # A check that nobody asked for must not cost the user a finished export.
+    except Exception as error:
+        if _must_verify(arguments):
+            raise
+        cause = error if isinstance(error, MissingExtraError) else repr(error)
+        console.warn(f"The accuracy was not checked. {cause}")
+        return None
+
+
+def _own_options(arguments: Namespace) -> dict[str, object]:
+    """What decides the result and is not in the config."""
+    named = ("model", "weights", "verify_data")
+    return {
+        **{name: (value := getattr(arguments, name)) and str(value) for name in named},
+        "seed": arguments.seed,
+        "xnnpack": arguments.xnnpack,
+    }
+
+
+def _write_program(arguments: Namespace, session: ExportSession) -> None:
+    with contextlib.ExitStack() as renames:
+        renames.enter_context(replacing(arguments.output)).write_bytes(session.get_pte_buffer())
+        if arguments.etrecord:
+            session.get_etrecord().save(str(renames.enter_context(replacing(arguments.etrecord))))

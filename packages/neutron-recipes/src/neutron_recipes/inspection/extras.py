@@ -1,0 +1,20 @@
+"""Imports the packages that only an extra installs."""
+
+import importlib
+from types import ModuleType
+
+from neutron_recipes.errors import NeutronError
+
+
+class MissingExtraError(NeutronError, ImportError):
+    """An optional package is needed and is not installed."""
+
+
+def import_extra(module: str, *, package: str, extra: str, purpose: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise MissingExtraError(
+            f"{purpose} needs {package}, which did not import ({error}). Install neutron-recipes "
+            f"with its '{extra}' extra, or run `pip install {package}`."
+        ) from error

@@ -1,0 +1,84 @@
+"""Runs one Neutron partition's TFLite model in LiteRT."""
+
+import logging
+from collections.abc import Sequence
+from types import ModuleType
+
+import torch
+from executorch.backends.nxp.nxp_backend import capture_fd_output
+from executorch.exir.lowered_backend_module import LoweredBackendModule
+
+from neutron_recipes.errors import ModelError
+from neutron_recipes.inspection.extras import import_extra
+from neutron_recipes.inspection.programs import payload_of, user_outputs
+from neutron_recipes.sdk.host_backend import partition_tag
+
+logger = logging.getLogger(__name__)
+
+
+def import_litert() -> ModuleType:
+    return import_extra(
+        "ai_edge_litert.interpreter",
+        package="ai-edge-litert",
+        extra="verify",
+        purpose="Running a Neutron partition on the host",
+    )
+
+
+class LiteRtPartition:
+    """Takes and returns tensors in PyTorch's order of dimensions, as the delegate does."""
+
+    def __init__(self, delegate: LoweredBackendModule) -> None:
+        litert = import_litert()
+        self._payload = payload_of(delegate)
+        self._tag = partition_tag(delegate.original_module)
+        self._traced_outputs = [
+            node.meta["val"] for node in user_outputs(delegate.original_module).values()
+        ]
+        # LiteRT's own integer kernels: its default delegate rounds differently on each CPU.
+        kernels = litert.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+        try:
+            # LiteRT complains, past `sys.stderr`, of how ExecuTorch aligns the weights.
+            with capture_fd_output() as messages:
+                self._interpreter = litert.Interpreter(
+                    model_content=self._payload.tflite_model, experimental_op_resolver_type=kernels
+                )
+                self._interpreter.allocate_tensors()
+        except (RuntimeError, ValueError) as error:
+            raise ModelError(f"LiteRT cannot load partition {self._tag}: {error}") from error
+        finally:
+            with messages:
+                messages.seek(0)
+                logger.debug("LiteRT: %s", messages.read().decode(errors="replace"))
+        self._inputs = self._interpreter.get_input_details()
+        self._outputs = self._interpreter.get_output_details()
+
+    def __call__(self, *inputs: torch.Tensor) -> list[torch.Tensor]:
+        for tensor, slot, channels_last in zip(
+            inputs, self._inputs, self._payload.channels_last_inputs, strict=True
+        ):
+            arranged = tensor.movedim(1, -1) if channels_last else tensor
+            fitted = self._fit(arranged, slot["shape"].tolist())
+            self._interpreter.set_tensor(slot["index"], fitted.contiguous().numpy())
+        try:
+            self._interpreter.invoke()
+        except RuntimeError as error:
+            raise ModelError(f"LiteRT cannot run partition {self._tag}: {error}") from error
+        outputs = []
+        for traced, slot, channels_last in zip(
+            self._traced_outputs, self._outputs, self._payload.channels_last_outputs, strict=True
+        ):
+            tensor = torch.as_tensor(self._interpreter.get_tensor(slot["index"]))
+            arranged = tensor.movedim(-1, 1) if channels_last else tensor
+            output = torch.empty_strided(traced.shape, traced.stride(), dtype=traced.dtype)
+            outputs.append(output.copy_(self._fit(arranged, traced.shape)))
+        return outputs
+
+    def _fit(self, tensor: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
+        # TFLite may give a scalar one dimension. Any other reshaping would hide a wrong layout.
+        if list(tensor.squeeze().shape) != [size for size in shape if size != 1]:
+            raise ModelError(
+                f"The layout recorded for partition {self._tag} is wrong: it gives a tensor of "
+                f"shape {list(tensor.shape)} where {list(shape)} is needed."
+            )
+        return tensor.reshape(shape)

@@ -1,0 +1,113 @@
+"""Runs a lowered program on the host."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from executorch.exir.lowered_backend_module import LoweredBackendModule
+from torch.export import ExportedProgram
+from torch.fx import Interpreter, Node
+
+from neutron_recipes.errors import ConfigTypeError, InputSpecError
+from neutron_recipes.inspection.litert import LiteRtPartition
+from neutron_recipes.inspection.programs import (
+    Lowered,
+    Method,
+    called_delegate,
+    dtype_name,
+    is_neutron,
+    stored_tensors,
+    user_inputs,
+    user_outputs,
+)
+
+Watcher = Callable[[Node, Any], None]
+
+
+class Simulator:
+    """One method, loaded once for many calls. Neutron partitions run in LiteRT, the rest in torch.
+
+    Inputs and outputs are the program's own, so int8 under `remove_quant_io_ops`. Buffers that the
+    method changes keep their values from call to call.
+    """
+
+    def __init__(self, program: Lowered, *, method: str | None = None) -> None:
+        self._method = Method(program, method)
+        self._traced = [node.meta["val"] for node in user_inputs(self._method.program)]
+        self._runner = GraphRunner(self._method.program)
+
+    def __call__(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        if list(map(_describe, inputs)) != list(map(_describe, self._traced)):
+            raise InputSpecError(
+                f"Method {self._method.name!r} takes ({'; '.join(map(str, self._method.inputs))}), "
+                f"but was given ({'; '.join(map(_describe, inputs))})."
+            )
+        # Copies, in the layout that the graph was traced with.
+        arranged = (
+            torch.empty_strided(traced.shape, traced.stride(), dtype=traced.dtype).copy_(tensor)
+            for tensor, traced in zip(inputs, self._traced, strict=True)
+        )
+        with torch.no_grad():
+            return tuple(self._runner(*arranged))
+
+
+def simulate(
+    program: Lowered, inputs: Sequence[torch.Tensor], *, method: str | None = None
+) -> tuple[torch.Tensor, ...]:
+    """Run a method on one tuple of inputs, and return its outputs. See `Simulator`."""
+    if not isinstance(inputs, (tuple, list)):
+        raise ConfigTypeError(
+            f"inputs must be a tuple of tensors, such as (x,); got {type(inputs).__name__}."
+        )
+    return Simulator(program, method=method)(*inputs)
+
+
+class GraphRunner(Interpreter):
+    """With a `watcher`, Neutron partitions run in torch too, so that it sees all their nodes."""
+
+    def __init__(self, program: ExportedProgram, watcher: Watcher | None = None) -> None:
+        super().__init__(program.graph_module)
+        self.extra_traceback = False
+        self._watcher = watcher
+        self._placeholders = [node.name for node in program.graph.find_nodes(op="placeholder")]
+        self._input_names = [node.name for node in user_inputs(program)]
+        self._output_positions = list(user_outputs(program))
+        self._stored = stored_tensors(program)
+        signature = program.graph_signature
+        names = {spec.target: spec.arg.name for spec in signature.input_specs if spec.target}
+        self._updates = {
+            position: names[spec.target]
+            for position, spec in enumerate(signature.output_specs)
+            if spec.target in names
+        }
+        self._delegates = {
+            node: self._load(delegate)
+            for node in program.graph.nodes
+            if (delegate := called_delegate(node)) is not None
+        }
+
+    def __call__(self, *inputs: torch.Tensor) -> list[torch.Tensor]:
+        values = self._stored | dict(zip(self._input_names, inputs, strict=True))
+        results = self.run(*map(values.get, self._placeholders), enable_io_processing=False)
+        self._stored |= {name: results[position] for position, name in self._updates.items()}
+        return [results[position] for position in self._output_positions]
+
+    def run_node(self, n: Node) -> Any:
+        if n in self._delegates:
+            (_, *inputs), _ = self.fetch_args_kwargs_from_env(n)
+            return self._delegates[n](*inputs)
+        result = super().run_node(n)
+        if self._watcher is not None:
+            self._watcher(n, result)
+        return result
+
+    def _load(self, delegate: LoweredBackendModule) -> Callable[..., list[torch.Tensor]]:
+        if is_neutron(delegate) and self._watcher is None:
+            return LiteRtPartition(delegate)
+        return GraphRunner(delegate.original_module, self._watcher)
+
+
+def _describe(value: object) -> str:
+    if not isinstance(value, torch.Tensor):
+        return type(value).__name__
+    return f"{dtype_name(value.dtype)}{list(value.shape)}"

@@ -1,0 +1,174 @@
+"""Compares a lowered program, run on the host, with the float model."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import nn
+
+from neutron_recipes.calibration import CalibrationData, check_data_type, read_samples
+from neutron_recipes.compat.inspection import flatten_outputs
+from neutron_recipes.errors import ConfigError, ModelError
+from neutron_recipes.input_spec import ModelInputSpec
+from neutron_recipes.inspection.explanation import counted
+from neutron_recipes.inspection.layers import LayerComparison, LayerError, dequantize
+from neutron_recipes.inspection.metrics import ErrorMeter
+from neutron_recipes.inspection.programs import Lowered, Method, TensorInfo
+from neutron_recipes.inspection.simulate import Simulator
+from neutron_recipes.quantization.models import (
+    ModelLike,
+    as_methods,
+    check_model,
+    runnable,
+)
+
+
+@dataclass(frozen=True)
+class OutputError:
+    """One output's error over all samples. `top1_agreement` is None if it has one class only."""
+
+    sqnr_db: float
+    max_error: float
+    top1_agreement: float | None
+
+    def __str__(self) -> str:
+        text = f"SQNR {self.sqnr_db:.1f} dB, largest error {self.max_error:.3g}"
+        if self.top1_agreement is None:
+            return text
+        return f"{text}, top-1 agreement {self.top1_agreement:.1%}"
+
+
+@dataclass(frozen=True)
+class Verification:
+    """How close one method is to the float model. `layers` are in the order of execution."""
+
+    method: str
+    sample_count: int
+    outputs: tuple[OutputError, ...]
+    layer_sample_count: int
+    layers: tuple[LayerError, ...]
+
+    @property
+    def sqnr_db(self) -> float:
+        """The SQNR of the worst output."""
+        return min(output.sqnr_db for output in self.outputs)
+
+    def worst_layers(self, count: int = 3) -> list[LayerError]:
+        """The layers that lose the most, worst first."""
+        losing = (layer for layer in self.layers if layer.loss_db > 0)
+        return sorted(losing, key=lambda layer: -layer.loss_db)[:count]
+
+    def __str__(self) -> str:
+        samples = counted(self.sample_count, "sample")
+        lines = [f"{self.method}: on the host, against the float model, over {samples}"]
+        lines += [f"  output {index}: {output}" for index, output in enumerate(self.outputs)]
+        lines += [
+            f"  {layer.name} loses {layer.loss_db:.1f} dB, to {layer.sqnr_db:.1f} dB"
+            for layer in self.worst_layers()
+        ]
+        return "\n".join(lines)
+
+
+def verify(
+    program: Lowered,
+    model: ModelLike,
+    samples: CalibrationData,
+    *,
+    method: str | None = None,
+    layer_samples: int = 32,
+) -> Verification:
+    """Run `samples` through a method on the host and through the float `model`, and compare.
+
+    This checks what NXP's compiler is given, not the NPU's arithmetic. `model` and `samples` take
+    the forms of `export_model`'s model and of `calibration_data`, and the model is left in eval
+    mode. The layers are compared on the first `layer_samples` samples; 0 saves a capture.
+    """
+    check_data_type(samples)
+    if not isinstance(layer_samples, int) or layer_samples < 0:
+        raise ConfigError(f"layer_samples must be 0 or more; got {layer_samples!r}.")
+    lowered = Method(program, method)
+    inputs, outputs = lowered.inputs, lowered.outputs
+    specs = tuple(map(_float_spec, inputs))
+    reference = float_method(model, lowered.name)
+    stream = read_samples(samples, specs, check_model(reference, specs, lowered.name))
+    simulator = Simulator(program, method=lowered.name)
+    buffers = lowered.buffers_for(reference)
+    meters = [ErrorMeter() for _ in outputs]
+    layers: LayerComparison | None = None
+    count = 0
+    for count, read in enumerate(stream, start=1):
+        sample = [
+            tensor.contiguous(memory_format=spec.dim_order)
+            for tensor, spec in zip(read, specs, strict=True)
+        ]
+        fed = list(itertools.starmap(_as_fed, zip(sample, inputs, strict=True)))
+        with torch.no_grad():
+            expected = _float_outputs(reference, buffers, sample, outputs, count - 1)
+        for meter, wanted, got, info in zip(
+            meters, expected, simulator(*fed), outputs, strict=True
+        ):
+            is_int8 = info.scale is not None
+            meter.add(wanted, dequantize(got, info.scale, info.zero_point) if is_int8 else got)
+        if count <= layer_samples:
+            layers = layers or LayerComparison(lowered, reference, sample)
+            with torch.no_grad():
+                layers.add(sample, fed)
+    return Verification(
+        lowered.name,
+        count,
+        tuple(OutputError(each.sqnr_db, each.max_error, each.top1_agreement) for each in meters),
+        min(count, layer_samples),
+        layers.results() if layers else (),
+    )
+
+
+def float_method(model: ModelLike, method: str) -> nn.Module:
+    if isinstance(model, Mapping) and method not in model:
+        raise ModelError(f"The model has no method {method!r}: it has {list(model)}.")
+    (module,) = as_methods(model[method] if isinstance(model, Mapping) else model).values()
+    return runnable(module)
+
+
+def _float_spec(info: TensorInfo) -> ModelInputSpec:
+    dtype = getattr(torch, info.dtype) if info.scale is None else torch.float32
+    is_channels_last = info.layout == "channels_last"
+    return ModelInputSpec(
+        info.shape, dtype, torch.channels_last if is_channels_last else torch.contiguous_format
+    )
+
+
+def _as_fed(tensor: torch.Tensor, info: TensorInfo) -> torch.Tensor:
+    """Quantize for a program with int8 inputs, as its caller has to."""
+    if info.scale is None:
+        return tensor
+    dtype = getattr(torch, info.dtype)
+    limits = torch.iinfo(dtype)
+    quantized: torch.Tensor = torch.ops.quantized_decomposed.quantize_per_tensor(
+        tensor, info.scale, info.zero_point, limits.min, limits.max, dtype
+    )
+    return quantized
+
+
+def _float_outputs(
+    model: nn.Module,
+    buffers: dict[str, torch.Tensor],
+    sample: Sequence[torch.Tensor],
+    outputs: Sequence[TensorInfo],
+    index: int,
+) -> list[torch.Tensor]:
+    try:
+        # Clones, because the model may work in place.
+        result = torch.func.functional_call(model, buffers, tuple(map(torch.clone, sample)))
+    except Exception as error:
+        raise ModelError(f"The float model fails on sample {index}: {error}") from error
+    tensors = [each for each in flatten_outputs(result) if isinstance(each, torch.Tensor)]
+    shapes, wanted = [tuple(each.shape) for each in tensors], [each.shape for each in outputs]
+    if shapes != wanted:
+        raise ModelError(
+            f"The float model's outputs have the shapes {shapes}, but the program's have {wanted}. "
+            "Pass the model that the program was exported from."
+        )
+    if not all(each.isfinite().all() for each in tensors):
+        raise ModelError(f"The float model gives NaN or infinity for sample {index}.")
+    return tensors

@@ -1,0 +1,75 @@
+"""What reaches the terminal."""
+
+import io
+import logging
+import sys
+import warnings
+from argparse import Namespace
+
+import pytest
+
+from neutron_export.checks import require_npu
+from neutron_export.console import Console
+from neutron_export.summary import summarize
+from neutron_recipes import CpuOperator, CpuReason, Explanation, HostProgramWarning, Report
+from neutron_recipes.inspection.report import MethodReport, PteFile
+
+
+@pytest.mark.parametrize("verbose", [False, True])
+def test_only_the_libraries_noise_is_behind_verbose(capsys, recwarn, verbose):
+    console, handlers = Console(verbose=verbose), list(logging.root.handlers)
+    with console.working():
+        logging.warning("from ExecuTorch")
+        for _ in range(2):
+            logging.getLogger("neutron_recipes.anything").warning("from us")
+        logging.getLogger("training").warning("from the user")
+        warnings.warn("from torch", FutureWarning, stacklevel=1)
+        print("printed")
+    out, err = capsys.readouterr()
+    assert out == ""
+    assert err.endswith("warning: from us\nwarning: from the user\nprinted\n")
+    assert err.count("from us") == 1
+    assert ("from ExecuTorch" in err) == bool(recwarn) == verbose
+    assert logging.root.handlers == handlers
+
+
+@pytest.mark.parametrize("verbose", [False, True])
+def test_what_torch_logs_on_import_is_behind_verbose(caplog, verbose):
+    with Console(verbose=verbose).importing():
+        logging.warning("while importing")
+    logging.warning("afterwards")
+    assert caplog.messages == ["while importing"] * verbose + ["afterwards"]
+
+
+def test_our_own_python_warnings_are_shown(capsys):
+    with Console(verbose=False).working():
+        warnings.warn("no SDK", HostProgramWarning, stacklevel=1)
+    assert capsys.readouterr().err == "warning: no SDK\n"
+
+
+def test_names_neither_steer_the_terminal_nor_fail_to_encode(monkeypatch):
+    stream = io.TextIOWrapper(io.BytesIO(), encoding="ascii", newline="\n")
+    monkeypatch.setattr(sys, "stdout", stream)
+    Console(verbose=False).result("\x1b[2Jschicht_\xfc")
+    assert stream.buffer.getvalue() == b"\\x1b[2Jschicht_\\xfc\n"
+
+
+def explanation_with(*cpu_operators):
+    return Explanation("forward", (), (), (), (), cpu_operators)
+
+
+def test_the_summary_stays_short_and_shows_refused_arguments():
+    refused = CpuOperator(
+        *("op0", "aten.mean.dim", None, "pool", None, "dim=[0]", None, ()),
+        *(CpuReason.UNSUPPORTED, "", None),
+    )
+    methods = {"forward": MethodReport(None, explanation_with(*[refused] * 50), None)}
+    report = Report("", "", {}, {}, None, PteFile(1, ""), methods)
+    arguments = Namespace(explain=False, recipe="", report=[], output="out.pte", etrecord=None)
+    summary = summarize(report, arguments, is_written=True)
+    assert summary.count("aten.mean.dim in pool") == summary.count("dim=[0]") == 8
+    assert "and 42 more" in summary
+
+
+def test_a_program_with_no_operator_is_not_on_the_npu():
+    assert not require_npu(explanation_with()).passed
