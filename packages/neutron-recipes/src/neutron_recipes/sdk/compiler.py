@@ -5,7 +5,10 @@ import copy
 import logging
 import multiprocessing
 import os
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from typing import TypeVar
 
 from executorch.backends.nxp.nxp_backend import NeutronBackend
 from executorch.exir.backend.compile_spec_schema import CompileSpec
@@ -15,6 +18,8 @@ from torch.export import ExportedProgram
 from neutron_recipes.errors import CompilerError
 from neutron_recipes.sdk.host_backend import NeutronHostBackend, partition_tag
 from neutron_recipes.sdk.kernel_selection import KernelSelection
+
+T = TypeVar("T")
 
 BOARD_BACKEND_ID: str = NeutronBackend.__name__
 HOST_BACKEND_ID: str = NeutronHostBackend.__name__
@@ -34,7 +39,9 @@ def compile_partition(
     collecting = kernel_selection.collect(method) if kernel_selection else contextlib.nullcontext()
     try:
         with collecting, _multiprocessing_logger_restored():
-            result = backend.preprocess(copy.deepcopy(partition), working_specs)
+            result = _outside_thread_pools(
+                lambda: backend.preprocess(copy.deepcopy(partition), working_specs)
+            )
     # ExecuTorch's converter reports some faults by exiting.
     except (Exception, SystemExit) as error:
         raise CompilerError(_describe_failure(method, partition, error)) from error
@@ -43,6 +50,22 @@ def compile_partition(
     )
     delegate.meta = {"debug_handle_map": result.debug_handle_map}
     return delegate
+
+
+def _outside_thread_pools(function: Callable[[], T]) -> T:
+    """The backend forks, and a fork of a pool's worker exits with an error on joining itself."""
+    if threading.current_thread() is threading.main_thread():
+        return function()
+    outcome: Future[T] = Future()
+
+    def call() -> None:
+        try:
+            outcome.set_result(function())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=call).start()
+    return outcome.result()
 
 
 def _with_absolute_folder(spec: CompileSpec) -> CompileSpec:
