@@ -147,7 +147,8 @@ def _parse(text: str) -> Exclusion:
     fragment = text.replace("::", "_")
     # A trailing number picks one node among several of the same operator.
     stem = re.sub(r"(?<=\D)_\d*$", "", fragment) or fragment
-    if any(stem in _node_name(operator) for operator in delegable):
+    names = [f"_{_node_name(operator)}" for operator in delegable]
+    if any(f"_{stem}" in name for name in names):
         return Exclusion(text, fragment=fragment)
     for operator in _readings(text, stem):
         if replacement := _REWRITTEN.get(_packet(operator)):
@@ -157,6 +158,9 @@ def _parse(text: str) -> Exclusion:
             )
         if _exists(operator):
             return Exclusion(text, operator=operator)
+    # Only now a match inside a word: "linear" is an operator before it is part of "bilinear".
+    if any(stem in name for name in names):
+        return Exclusion(text, fragment=fragment)
     known = {_packet(operator).replace(".", "::") for operator in delegable}
     by_name = {name.partition("::")[2]: name for name in known}
     typed = re.sub(r"^.*?aten(::|[._])|\..*$", "", text.lower())
