@@ -7,7 +7,6 @@ from neutron_recipes.compat.private_names import (
     edge_ops,
     etrecord_of,
     recipes_are_stable,
-    replace_histogram_observers,
     set_stage_result,
     skip_move_to_train,
 )
@@ -42,7 +41,6 @@ __all__ = [
     "quantize_stage_options",
     "recipes_are_stable",
     "reconfigure_lowering",
-    "replace_histogram_observers",
     "running_session",
     "session_models",
     "session_recipe",

@@ -3,7 +3,6 @@
 from typing import Any
 
 import executorch.export
-from executorch.backends.nxp.quantizer.utils import _replace_histogram_observers_for_integer_inputs
 from executorch.exir import EdgeCompileConfig, EdgeProgramManager, _warnings
 from executorch.exir.dialects._ops import ops
 from executorch.export import stages
@@ -24,12 +23,6 @@ def recipes_are_stable() -> bool:
 def edge_compile_config() -> EdgeCompileConfig:
     # Equal to XNNPACK's, as `combine` demands. With the check off, no exception list is needed.
     return EdgeCompileConfig(_check_ir_validity=False)
-
-
-def replace_histogram_observers(prepared: GraphModule) -> GraphModule:
-    """Give integer inputs an observer that accepts them."""
-    _replace_histogram_observers_for_integer_inputs(prepared)
-    return prepared
 
 
 def skip_move_to_train(prepared: GraphModule) -> GraphModule:

@@ -21,6 +21,8 @@ from neutron_recipes.errors import CalibrationError
 
 logger = logging.getLogger(__name__)
 
+PROGRESS_DELAY_SECONDS = 1
+
 
 def open_samples(
     config: NeutronRecipeConfig,
@@ -81,5 +83,11 @@ def _warn_of_poor_ranges(method: str, data: str) -> None:
 
 def _with_progress(samples: Iterable[Sample], method: str) -> Iterable[Sample]:
     if sys.stderr is not None and sys.stderr.isatty():
-        samples = tqdm(samples, f"Calibrating {method}", unit=" samples", delay=1, leave=False)
+        samples = tqdm(
+            samples,
+            f"Calibrating {method}",
+            unit=" samples",
+            delay=PROGRESS_DELAY_SECONDS,
+            leave=False,
+        )
     yield from samples

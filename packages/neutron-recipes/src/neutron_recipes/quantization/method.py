@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import torch
 from executorch.backends.nxp.aten_passes.fuse_batch_norm_with_linear_pass import (
     FuseBatchNormWithLinearPass,
 )
@@ -25,6 +26,7 @@ from neutron_recipes.hooks import run_graph_passes
 from neutron_recipes.input_spec import check_inputs_match
 from neutron_recipes.quantization.batch_size import BatchConstants, has_fixed_batch_size
 from neutron_recipes.quantization.feeding import open_samples, train
+from neutron_recipes.quantization.hazards import warn_of_lost_settings, watch_fixed_ranges
 from neutron_recipes.quantization.models import check_model, detach_from_caller
 from neutron_recipes.quantization.quantizer import new_quantizer
 
@@ -44,6 +46,7 @@ class MethodQuantization:
     ) -> None:
         self._config = config
         self._is_qat = is_qat
+        self._method = method
         self.specs = config.input_spec_for(method)
         names = check_model(model, self.specs, method)
         check_inputs_match(self.specs, example_inputs[0], f"the example inputs of {method!r}")
@@ -78,17 +81,20 @@ class MethodQuantization:
             pre_prepare_passes=steps([self._after_capture], combined.pre_prepare_passes),
             post_prepare_passes=steps([self._after_prepare], combined.post_prepare_passes),
             pre_convert_passes=steps([self._before_convert], combined.pre_convert_passes),
+            post_convert_passes=steps([self._after_convert], combined.post_convert_passes),
         )
         if self._is_qat:
             recipe.train_fn = self._train
-            recipe.post_convert_passes = steps([_quantize_bias], combined.post_convert_passes)
             if self._train_fn is None:
                 recipe.post_prepare_passes.append(compat.skip_move_to_train)
+        recipe.pre_convert_passes.append(self._save_random_state)
         return recipe
 
     def _after_capture(self, graph: GraphModule) -> GraphModule:
         self.is_captured = True
         self._takes_any_batch = not has_fixed_batch_size(graph)
+        if self._is_qat:
+            warn_of_lost_settings(graph, self._method, trains=self._train_fn is not None)
         if self._train_fn is not None:
             return self._batch_constants.mark(graph)
         return detach_from_caller(graph)
@@ -96,7 +102,8 @@ class MethodQuantization:
     def _after_prepare(self, graph: GraphModule) -> GraphModule:
         if self._is_qat:
             graph = AddSimulatedLinearBatchNormFusionQATPass()(graph).graph_module
-        graph = compat.replace_histogram_observers(graph)
+        _leave_integers_unquantized(graph)
+        watch_fixed_ranges(graph, self._method)
         return self._run_hooks("post_prepare_passes", graph)
 
     def _train(self, graph: GraphModule) -> None:
@@ -116,8 +123,27 @@ class MethodQuantization:
             "post_train_passes" if is_trained else "post_calibration_passes", graph
         )
 
+    def _save_random_state(self, graph: GraphModule) -> GraphModule:
+        self._random_state = torch.get_rng_state()
+        return graph
+
+    def _after_convert(self, graph: GraphModule) -> GraphModule:
+        # Conversion draws example tensors from the caller's random stream.
+        torch.set_rng_state(self._random_state)
+        return _quantize_bias(graph) if self._is_qat else graph
+
     def _run_hooks(self, field: str, graph: GraphModule) -> GraphModule:
         return run_graph_passes(field, getattr(self._config, field), graph)
+
+
+def _leave_integers_unquantized(graph: GraphModule) -> None:
+    """The quantizer observes every input, but only floats can be quantized."""
+    for node in graph.graph.find_nodes(op="call_module"):
+        observed = node.args[0].meta.get("val") if node.args else None
+        if isinstance(observed, torch.Tensor) and not observed.is_floating_point():
+            node.replace_all_uses_with(node.args[0])
+            graph.graph.erase_node(node)
+    graph.recompile()
 
 
 def _fold_linear_batch_norm(graph: GraphModule) -> GraphModule:
