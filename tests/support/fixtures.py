@@ -1,7 +1,12 @@
 """What every test that exports a model needs."""
 
+import logging
+
 import pytest
 import torch
+
+# pytest attaches to loggers that do not propagate, and a handler on this one starts slow tracing.
+logging.getLogger("torch.__trace").propagate = True
 
 
 @pytest.fixture(autouse=True)

@@ -76,7 +76,7 @@ def preserved_ops():
 
 
 def two_partitions():
-    """Neutron has no converter for ELU; XNNPACK has."""
+    """Neutron has no converter for ELU."""
     return nn.Sequential(nn.Conv2d(4, 8, 3), nn.ELU(), nn.Conv2d(8, 8, 3))
 
 
@@ -134,3 +134,14 @@ def samples(*shapes, count=4):
     return [
         tuple(torch.randn(shape, generator=generator) for shape in shapes) for _ in range(count)
     ]
+
+
+def mlperf_tiny(name):
+    """The factory and input shape of one of ExecuTorch's MLPerf Tiny models."""
+    from executorch.examples.models import mlperf_tiny
+
+    example = getattr(mlperf_tiny, f"{name}Model")()
+    return example.get_eager_model, tuple(example.get_example_inputs()[0].shape)
+
+
+MLPERF_TINY = ("DeepAutoEncoder", "DSCNNKWS", "ResNet8", "MobileNetV1025")

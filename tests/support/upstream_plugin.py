@@ -1,0 +1,25 @@
+"""A pytest plugin that runs a copy of ExecuTorch's Neutron tests in place of the installed ones."""
+
+import os
+import sys
+
+import ai_edge_litert
+import ai_edge_litert.interpreter
+import executorch.backends.nxp
+import pytest
+import torch
+
+from support import fixtures  # noqa: F401
+
+torch.set_num_threads(1)
+executorch.backends.nxp.__path__.insert(0, os.environ["NXP_TESTS_PARENT"])
+# The tests look for LiteRT under its former name.
+sys.modules["tflite_runtime"] = ai_edge_litert
+sys.modules["tflite_runtime.interpreter"] = ai_edge_litert.interpreter
+
+
+@pytest.fixture(autouse=True)
+def without_simulator(monkeypatch):
+    if simulation := sys.modules.get("executorch.backends.nxp.tests.nsys_testing"):
+        monkeypatch.setattr(simulation, "assert_NSYS", lambda: pytest.skip("needs NXP's simulator"))
+    torch.manual_seed(0)
