@@ -1,0 +1,108 @@
+"""The codemod on real code: a temporary copy of the Neutron tests in ExecuTorch 1.5's wheel."""
+
+import ast
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from support.reference import old
+
+INSTALLED = Path(old.__file__).parent
+OLD_FUNCTIONS = ("to_quantized_edge_program", "to_quantized_executorch_program")
+
+pytestmark = pytest.mark.skipif(
+    not (INSTALLED / "generic_tests").is_dir(), reason="only ExecuTorch 1.5 ships its tests"
+)
+
+SAMPLE = (
+    "generic_tests/test_operator_selector.py",
+    "generic_tests/test_neutron_backend.py",
+    "ir/edge_passes/test_remove_io_quant_ops_pass.py",
+)
+
+# Tests that pass before the migration and not after it, with the reason.
+EXCEPTIONS = {}
+
+
+@pytest.fixture
+def copy():
+    folder = Path("nxp", "tests").resolve()
+    shutil.copytree(INSTALLED, folder, ignore=shutil.ignore_patterns("__pycache__"))
+    return folder
+
+
+def migrate(folder):
+    command = [sys.executable, "-m", "neutron_migrate", folder]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode in (0, 1), result.stderr
+    return result.stdout + result.stderr
+
+
+def old_calls(folder):
+    return [
+        f"{file}:{node.lineno}:"
+        for file in folder.rglob("*.py")
+        if file.name != "executorch_pipeline.py"
+        for node in ast.walk(ast.parse(file.read_bytes()))
+        if isinstance(node, ast.Call) and ast.unparse(node.func).endswith(OLD_FUNCTIONS)
+    ]
+
+
+def passing_tests(folder, files, options=()):
+    # Their settings module wants a simulator and a runner to exist. Neither is ever started.
+    simulator = Path("bin", "nsys").resolve()
+    simulator.parent.mkdir(exist_ok=True)
+    simulator.touch(mode=0o755)
+    environment = {
+        **os.environ,
+        "PATH": f"{simulator.parent}{os.pathsep}{os.environ['PATH']}",
+        "PYTHONPATH": str(Path(__file__).parents[1]),
+        "NXP_RUNNER_PATH": str(simulator),
+        "NXP_TESTS_PARENT": str(folder.parent),
+    }
+    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "support.upstream_plugin"]
+    command += ["--import-mode=importlib", "--continue-on-collection-errors", "--junitxml=out.xml"]
+    subprocess.run([*command, *options, *(folder / file for file in files)], env=environment)
+    cases = ElementTree.parse("out.xml").iter("testcase")
+    passed = {f"{case.get('classname')}::{case.get('name')}" for case in cases if not len(case)}
+    Path("out.xml").unlink()
+    return passed
+
+
+def test_calls_are_rewritten_or_reported(copy):
+    count = len(old_calls(copy))
+    report = migrate(copy)
+    left = old_calls(copy)
+    assert count > 90
+    assert len(left) <= 0.03 * count
+    assert all(place in report for place in left)
+
+
+def test_a_sample_still_passes(copy):
+    before = passing_tests(copy, SAMPLE)
+    migrate(copy)
+    assert len(before) >= 6
+    assert passing_tests(copy, SAMPLE) == before
+
+
+@pytest.mark.slow
+def test_all_still_pass_but_the_listed_exceptions(copy):
+    files = [
+        file
+        for file in sorted(copy.rglob("test_*.py"))
+        # CifarNet's tests download a data set.
+        if "executorch_pipeline" in file.read_text() and "cifarnet" not in file.name
+    ]
+    before = passing_tests(copy, files, ["--numprocesses=auto"])
+    migrate(copy)
+    after = passing_tests(copy, files, ["--numprocesses=auto"])
+    print(
+        f"{len(before)} tests pass before the migration, and {len(after & before)} of them after."
+    )
+    broken = {name.split("::")[-1].split("[")[0] for name in before - after}
+    assert broken == set(EXCEPTIONS)
