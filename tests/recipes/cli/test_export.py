@@ -110,6 +110,18 @@ def test_a_model_that_cannot_be_captured(command):
     assert not Path("out.pte").exists()
 
 
+@pytest.mark.slow
+def test_a_requested_check_that_cannot_be_made_is_an_error(command):
+    Path("squares.py").write_text(
+        "import nets\nclass Net(nets.Net):\n    def forward(self, x): return self.linear(x).pow(2)"
+    )
+    np.save("huge.npy", 1e30 * np.load("samples.npy"))
+    status, _, err = command(f"squares.py:Net {DATA} --verify-data huge.npy")
+    assert status == 2
+    assert "The float model gives NaN or infinity" in err
+    assert not Path("out.pte").exists()
+
+
 def test_an_interruption(command):
     Path("slow.py").write_text("raise KeyboardInterrupt")
     status, _, err = command(f"slow.py:Net {DATA}")

@@ -22,7 +22,7 @@ def refusing_check(
 
 
 def argument_names(operator: object) -> list[str]:
-    """Empty for what has no schema, such as `torch.cond`."""
+    """Empty for what has no schema, such as Python's arithmetic."""
     schema = getattr(operator, "_schema", None)
     return [argument.name for argument in schema.arguments] if schema else []
 

@@ -17,6 +17,7 @@ from neutron_recipes.inspection.programs import (
     Method,
     TensorInfo,
     dtype_name,
+    first_result,
     is_neutron,
     payload_of,
     stored_tensors,
@@ -108,8 +109,7 @@ def _nearest_ids(steps: Iterable[Step], ids: dict[Step, str]) -> tuple[str, ...]
 
 def _operator(step: Step, ids: dict[Step, str]) -> Operator:
     node = step.node
-    value = node.meta.get("val")
-    first = value[0] if isinstance(value, (list, tuple)) and value else value
+    first = first_result(node.meta.get("val"))
     return Operator(
         id=ids[step],
         operator=operator_name(node),

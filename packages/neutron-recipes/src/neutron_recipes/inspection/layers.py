@@ -17,7 +17,7 @@ from neutron_recipes.inspection.dataflow import Dataflow
 from neutron_recipes.inspection.explain import step_ids
 from neutron_recipes.inspection.metrics import ErrorMeter
 from neutron_recipes.inspection.probes import Probe, place_probes, rounds_per_tensor
-from neutron_recipes.inspection.programs import Method, is_neutron
+from neutron_recipes.inspection.programs import Method, first_result, is_neutron
 from neutron_recipes.inspection.simulate import GraphRunner
 from neutron_recipes.isolation import isolated_export
 from neutron_recipes.lowering.cpu_reasons import operator_name
@@ -104,7 +104,7 @@ class LayerComparison:
 
     def _watch(self, node: Node, value: Any) -> None:
         if node in self._values:
-            value = _first(value)
+            value = first_result(value)
             is_rounded = rounds_per_tensor(node)
             self._values[node] = dequantize(value, *node.args[1:3]) if is_rounded else value
 
@@ -117,7 +117,7 @@ def dequantize(tensor: torch.Tensor, scale: Any, zero_point: Any) -> torch.Tenso
 def _layer_error(probe: Probe, step_id: str, sqnr: float, before: float) -> LayerError:
     first = probe.steps[0]
     origin = first.node if probe.knows_origin else probe.counterpart
-    names = (operator_name(step.node).split(".")[-2:][0] for step in probe.steps)
+    names = (_short_name(step.node) for step in probe.steps)
     is_input = first.node.op == "placeholder"
     return LayerError(
         id=step_id,
@@ -130,8 +130,10 @@ def _layer_error(probe: Probe, step_id: str, sqnr: float, before: float) -> Laye
     )
 
 
-def _first(value: Any) -> Any:
-    return value[0] if isinstance(value, (list, tuple)) and value else value
+def _short_name(node: Node) -> str:
+    """`linear`, as the user wrote it, and not the `view_copy` that it ends with."""
+    name = provenance.captured_operator(node) or operator_name(node)
+    return name.split(".")[-2:][0].removesuffix("_")
 
 
 def _are_comparable(expected: Any, actual: Any) -> bool:
@@ -145,5 +147,5 @@ def _are_comparable(expected: Any, actual: Any) -> bool:
 
 def _keep_own_copy(logger: Any, inputs: object, output: object) -> None:
     """A logger keeps every tensor itself, which an in-place activation would overwrite."""
-    value = _first(output)
+    value = first_result(output)
     logger.stats[:] = [value.clone() if isinstance(value, torch.Tensor) else None]

@@ -1,5 +1,6 @@
 """Pairs the layers of a lowered method with the nodes of the float model's graph."""
 
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -8,6 +9,7 @@ from torch.fx import Graph, Node
 
 from neutron_recipes.inspection.dataflow import Dataflow, Step
 from neutron_recipes.inspection.metrics import ErrorMeter
+from neutron_recipes.inspection.programs import first_result
 from neutron_recipes.inspection.provenance import traced_name
 from neutron_recipes.lowering.cpu_reasons import is_quantize, operator_name
 
@@ -30,9 +32,7 @@ class Probe:
     def node(self) -> Node:
         """The node that has the layer's result as the next layer gets it."""
         last = self.steps[-1]
-        roundings = (user.node for user in last.users if rounds_per_tensor(user.node))
-        is_single = isinstance(last.node.meta.get("val"), torch.Tensor) or len(last.node.users) == 1
-        return next(roundings, last.node) if is_single else last.node
+        return next((user.node for user in last.users if rounds_per_tensor(user.node)), last.node)
 
     @property
     def counterpart(self) -> Node:
@@ -47,20 +47,34 @@ def place_probes(flow: Dataflow, float_graph: Graph) -> Iterator[Probe]:
     for step, node in zip(flow.inputs, float_graph.find_nodes(op="placeholder"), strict=True):
         yield Probe([step], [node])
     steps = [step for step in flow.steps if not step.is_conversion and not step.is_constant]
-    # Of the nodes that one call in the model became, the last has its result.
-    lowered = {traced_name(step.node): step for step in steps}
+    origins = {step: traced_name(step.node) for step in steps}
     traced = {traced_name(node): node for node in float_graph.nodes if node.op == "call_function"}
-    vanished = [node for name, node in traced.items() if name not in lowered]
-    for step in steps:
-        if _is_fused(step):
+    traced.pop(None, None)
+    vanished = [traced[name] for name in traced if name not in origins.values()]
+    # Of the steps that one call in the model became, the last of the right shape has its result.
+    results = {
+        name: step
+        for step, name in origins.items()
+        if name in traced and _squeezed_shape(step.node) == _squeezed_shape(traced[name])
+    }
+    for step, name in origins.items():
+        if _is_fused(step) or _has_several_results(step.node):
             continue
-        name = traced_name(step.node)
         layer = [*filter(_is_fused, step.producers()), step]
-        if name is None or name not in traced:
-            if operator_name(step.node) != "aten.view_copy.default":
-                yield Probe(layer, vanished, knows_origin=False)
-        elif lowered[name] is step:
+        if results.get(name) is step:
             yield Probe(layer, list(_with_absorbed(traced[name], vanished)))
+        elif name not in traced and operator_name(step.node) != "aten.view_copy.default":
+            yield Probe(layer, vanished, knows_origin=False)
+
+
+def _squeezed_shape(node: Node) -> list[int]:
+    shape = getattr(first_result(node.meta.get("val")), "shape", ())
+    return [int(size) for size in shape if size != 1]
+
+
+def _has_several_results(node: Node) -> bool:
+    """Whether anything but the first of a tuple of results is used, as after a `split`."""
+    return any(user.target is operator.getitem and user.args[1] != 0 for user in node.users)
 
 
 def _with_absorbed(node: Node, vanished: list[Node]) -> Iterator[Node]:

@@ -108,6 +108,11 @@ def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
+def first_result(value: Any) -> Any:
+    """The value itself, or the first of an operator's several results."""
+    return value[0] if isinstance(value, (list, tuple)) and value else value
+
+
 def is_channels_last(value: torch.Tensor) -> bool:
     """By the strides, because a tensor with one channel is contiguous in both layouts."""
     if value.dim() != 4:
