@@ -104,7 +104,9 @@ def test_a_model_that_cannot_be_captured(command):
     assert (quiet.status, verbose.status) == (2, 2)
     message = quiet.err.partition("neutron-export: error: ")[2]
     assert "data-dependent" in message.lower()
+    assert "branching.py:4" in message
     assert "--verbose" in message
+    assert "GraphModule" not in quiet.err
     assert "Traceback" not in quiet.err
     assert "Traceback" in verbose.err
     assert not Path("out.pte").exists()

@@ -24,10 +24,12 @@ def test_only_the_libraries_noise_is_behind_verbose(capsys, recwarn, verbose):
             logging.getLogger("neutron_recipes.anything").warning("from us")
         logging.getLogger("training").warning("from the user")
         warnings.warn("from torch", FutureWarning, stacklevel=1)
+        exec("print('printed by torch')", {"__name__": "torch.fx"})
         print("printed")
     out, err = capsys.readouterr()
     assert out == ""
-    assert err.endswith("warning: from us\nwarning: from the user\nprinted\n")
+    assert {"warning: from us", "warning: from the user", "printed"} <= set(err.splitlines())
+    assert ("printed by torch" in err) == verbose
     assert err.count("from us") == 1
     assert ("from ExecuTorch" in err) == bool(recwarn) == verbose
     assert logging.root.handlers == handlers

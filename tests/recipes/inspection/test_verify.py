@@ -139,13 +139,13 @@ def test_the_meter(expected, actual, sqnr, top1):
 
 def test_a_program_fused_with_xnnpack():
     fused = functools.partial(lower_model, combine_with=XNNPackRecipeType.FP32)
-    model = models.build(lambda: nn.Sequential(nn.Linear(16, 8), nn.ELU()))
+    model = models.build(lambda: nn.Sequential(nn.Linear(16, 8), nn.GELU()))
     program, _, samples, _ = subjects.make(model, [models.VECTOR], export=fused)
-    (elu,) = explain(program).cpu_operators
-    assert str(elu) == "aten.elu.default in 1, run by XnnpackBackend: no Neutron converter"
+    (gelu,) = explain(program).cpu_operators
+    assert str(gelu) == "aten.gelu.default in 1, run by XnnpackBackend: no Neutron converter"
     verification = verify(program, model, samples)
     assert verification.sqnr_db > 30
-    assert verification.layers[-1].name == "1 (elu)"
+    assert verification.layers[-1].name == "1 (gelu)"
 
 
 @pytest.mark.slow

@@ -47,7 +47,9 @@ def _describe(error: BaseException) -> str:
     if not any(kind.__name__ == "NeutronError" for kind in type(error).__mro__):
         # torch's errors go on for pages, with stack traces inside.
         opening = re.split(r"\n\s*\n|\n\s*(?:Traceback|File \")", str(error).strip())[0]
-        return f"{type(error).__name__}: {opening}\nRun with --verbose to see where."
+        places = re.findall(r'File "(.+)", line (\d+)', str(error).partition("from user code:")[2])
+        place = "".join(f"\n  At {file}:{line}" for file, line in places[-1:])
+        return f"{type(error).__name__}: {opening}{place}\nRun with --verbose for the traceback."
     message = str(error)
     flags = [f"{name} is {flag}" for name, flag in _FLAGS.items() if name in message]
     return f"{message} (Here, {', and '.join(flags)}.)" if flags else message

@@ -1,15 +1,17 @@
 """What the command prints: progress and warnings to stderr, and the result to stdout."""
 
 import contextlib
+import inspect
 import logging
 import re
 import sys
 import warnings
 from collections.abc import Iterator
+from typing import Any, TextIO
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 # ExecuTorch logs to the root logger.
-_NOISY_LOGGERS = ("root", "torch", "torchao", "executorch")
+_NOISY = ("root", "torch", "torchao", "executorch")
 
 
 class Console:
@@ -47,8 +49,10 @@ class Console:
     def working(self) -> Iterator[None]:
         """Show our own warnings and the user's, and those of the libraries only if verbose."""
         with contextlib.ExitStack() as undo:
-            # ExecuTorch's converter and the user's code print, and stdout is for the result.
-            undo.enter_context(contextlib.redirect_stdout(sys.stderr))
+            stream: Any = sys.stderr if self._verbose else _WithoutLibraryPrints(sys.stderr)
+            # Both, because stdout is for the result.
+            undo.enter_context(contextlib.redirect_stdout(stream))
+            undo.enter_context(contextlib.redirect_stderr(stream))
             undo.enter_context(warnings.catch_warnings())
             handler = _WarningHandler(self)
             logging.root.addHandler(handler)
@@ -67,6 +71,21 @@ class Console:
             self.warn(str(message))
 
 
+class _WithoutLibraryPrints:
+    """torch and ExecuTorch also `print` their noise, while a train_fn's progress must show."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        caller = getattr(inspect.currentframe(), "f_back", None)
+        module = caller.f_globals.get("__name__", "") if caller else ""
+        return len(text) if module.partition(".")[0] in _NOISY else self._stream.write(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
 class _WarningHandler(logging.Handler):
     def __init__(self, console: Console) -> None:
         super().__init__(logging.WARNING)
@@ -77,7 +96,7 @@ class _WarningHandler(logging.Handler):
 
 
 def _is_not_noise(record: logging.LogRecord) -> bool:
-    return record.name.partition(".")[0] not in _NOISY_LOGGERS
+    return record.name.partition(".")[0] not in _NOISY
 
 
 def _library_handlers() -> list[logging.Handler]:

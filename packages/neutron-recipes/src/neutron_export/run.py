@@ -68,11 +68,13 @@ def run(arguments: Namespace, console: Console) -> Outcome:
         report, options=report.options | _own_options(arguments), checks=tuple(results)
     )
 
-    for path in arguments.report:
-        report.write(path)
     passed = all(result.passed for result in results)
-    if passed:
-        _write_program(arguments, session)
+    # The program is written first and renamed last, so that no failure leaves it behind.
+    with contextlib.ExitStack() as renames:
+        if passed:
+            _draft_program(arguments, session, renames)
+        for path in arguments.report:
+            report.write(path)
     return Outcome(passed, summarize(report, arguments, is_written=passed))
 
 
@@ -121,8 +123,9 @@ def _own_options(arguments: Namespace) -> dict[str, object]:
     }
 
 
-def _write_program(arguments: Namespace, session: ExportSession) -> None:
-    with contextlib.ExitStack() as renames:
-        renames.enter_context(replacing(arguments.output)).write_bytes(session.get_pte_buffer())
-        if arguments.etrecord:
-            session.get_etrecord().save(str(renames.enter_context(replacing(arguments.etrecord))))
+def _draft_program(
+    arguments: Namespace, session: ExportSession, renames: contextlib.ExitStack
+) -> None:
+    renames.enter_context(replacing(arguments.output)).write_bytes(session.get_pte_buffer())
+    if arguments.etrecord:
+        session.get_etrecord().save(str(renames.enter_context(replacing(arguments.etrecord))))
