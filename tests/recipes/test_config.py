@@ -161,7 +161,8 @@ def test_export_model_checks_its_arguments():
 
 
 def test_errors_share_a_base_class_and_have_a_built_in_one():
-    errors = [getattr(neutron_recipes, name) for name in neutron_recipes.__all__ if "Error" in name]
+    classes = (each for each in vars(neutron_recipes).values() if isinstance(each, type))
+    errors = [cls for cls in classes if issubclass(cls, Exception) and not issubclass(cls, Warning)]
     assert InputSpecError in errors
     for error in set(errors) - {NeutronError}:
         assert issubclass(error, NeutronError)

@@ -10,9 +10,11 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 from torch.fx.passes.infra.pass_manager import PassManager
 
-from neutron_recipes.lowering.int8_io import boundary_nodes
+from neutron_recipes.lowering.int8_io import boundary_nodes, is_dequantize, is_quantize
 from neutron_recipes.lowering.partitioning import OpsToKeep
 from neutron_recipes.preserved_ops import PRESERVED_OPS
+
+_TAG = "delegation_tag"
 
 
 class FollowingPartitioner(Partitioner):
@@ -39,11 +41,32 @@ class FollowingPartitioner(Partitioner):
 
     def partition(self, exported_program: ExportedProgram) -> PartitionResult:
         result = self._other(exported_program)
-        if self._keeps_boundary:
-            # Inside a delegate, `remove_quant_io_ops` could not reach them.
-            for node in boundary_nodes(result.tagged_exported_program):
-                node.meta.pop("delegation_tag", None)
+        program = result.tagged_exported_program
+        # Inside a delegate, `remove_quant_io_ops` could not reach the boundary.
+        boundary = boundary_nodes(program) if self._keeps_boundary else set()
+        while unwanted := [
+            node
+            for node in program.graph.nodes
+            if _TAG in node.meta and (node in boundary or _serves_another_backend(node))
+        ]:
+            for node in unwanted:
+                del node.meta[_TAG]
         return result
+
+
+def _serves_another_backend(node: Node) -> bool:
+    """Whether a partition has a conversion or constant, but not the operator that it is for.
+
+    XNNPACK marks these as part of an operator before it rejects the operator, and then drops them
+    from the delegate, which silently gives wrong numbers.
+    """
+    if is_quantize(node):
+        neighbours = node.all_input_nodes
+    elif is_dequantize(node) or node.op == "placeholder":
+        neighbours = list(node.users)
+    else:
+        return False
+    return all(each.meta.get(_TAG) != node.meta[_TAG] for each in neighbours)
 
 
 @dataclass

@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 def boundary_nodes(program: ExportedProgram) -> set[Node]:
     """The nodes that quantize the program's inputs and dequantize its outputs."""
     users = (user for node in _inputs(program).values() for user in node.users)
-    return {*filter(_quantizes, users), *filter(_dequantizes, _outputs(program).values())}
+    return {*filter(is_quantize, users), *filter(is_dequantize, _outputs(program).values())}
 
 
 def remove_quant_io_ops(manager: EdgeProgramManager) -> EdgeProgramManager:
@@ -63,18 +63,18 @@ def _outputs(program: ExportedProgram) -> dict[int, Node]:
     }
 
 
-def _quantizes(node: Node) -> bool:
+def is_quantize(node: Node) -> bool:
     return bool(node.target == compat.edge_ops.quantized_decomposed.quantize_per_tensor.default)
 
 
-def _dequantizes(node: Node) -> bool:
+def is_dequantize(node: Node) -> bool:
     return bool(node.target == compat.edge_ops.quantized_decomposed.dequantize_per_tensor.default)
 
 
 def _quantized_inputs(program: ExportedProgram, method: str) -> list[int]:
     indices = []
     for index, node in _inputs(program).items():
-        if not any(map(_quantizes, node.users)):
+        if not any(map(is_quantize, node.users)):
             if node.users:
                 _warn_if_float(node, f"Input {index}", method)
         elif len(node.users) == 1:
@@ -90,7 +90,7 @@ def _quantized_inputs(program: ExportedProgram, method: str) -> list[int]:
 def _quantized_outputs(program: ExportedProgram, method: str) -> list[int]:
     indices = []
     for index, node in _outputs(program).items():
-        if _dequantizes(node):
+        if is_dequantize(node):
             indices.append(index)
         else:
             _warn_if_float(node, f"Output {index}", method)
