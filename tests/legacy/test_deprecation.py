@@ -8,6 +8,7 @@ from torch import nn
 
 import neutron_legacy
 from support.models import VECTOR
+from support.programs import run_python
 
 RECIPE_API = ("ExportRecipe", "ExportSession", "export")
 FUNCTIONS = {
@@ -37,13 +38,17 @@ def warnings_of(function_name="to_quantized_edge_program"):
     return caught
 
 
-def test_no_warning_about_recipes_reaches_the_caller_of_a_whole_export():
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        # As under `-W error`, but for the warnings that torch raises in the old pipeline too.
-        warnings.filterwarnings("error", message="(?i).*(recipe|experimental|neutron)")
-        program = neutron_legacy.to_quantized_executorch_program(nn.Linear(16, 8), VECTOR)
-    assert b"NeutronBackend" in program.buffer
+def test_importing_and_exporting_work_under_w_error():
+    result = run_python(
+        """
+        import warnings
+        warnings.simplefilter("error")
+        import torch, neutron_legacy
+        program = neutron_legacy.to_quantized_executorch_program(torch.nn.Linear(16, 8), (1, 16))
+        print(b"NeutronBackend" in program.buffer)
+        """
+    )
+    assert result.stdout == "True\n"
 
 
 @pytest.mark.parametrize("decorator", [experimental, deprecated])

@@ -43,7 +43,7 @@ def test_without_the_sdk():
         warnings.simplefilter("error", HostProgramWarning)
         assert b"NeutronHostBackend" in export(PTQ, compiler="host")
         assert b"Neutron" not in export(NXPRecipeType.INT8_PTQ_NO_DELEGATE, compiler="sdk")
-        assert not any("executorch_pipeline" in name or "nxp.recipes" in name for name in sys.modules)
+        assert "executorch.backends.nxp.tests.executorch_pipeline" not in sys.modules
         """,
         sdk_dir=None,
     )

@@ -1,12 +1,6 @@
 """ExecuTorch export recipes for NXP's Neutron NPU."""
 
-# First, because ExecuTorch's Neutron backend does not import without the SDK.
-import neutron_recipes.sdk  # noqa: F401
-
-# isort: split
-# In this order, they register the quantized operators' out variants for `to_executorch()`.
-import executorch.extension.pybindings.portable_lib
-import executorch.kernels.quantized  # noqa: F401
+import neutron_recipes.startup  # noqa: F401
 
 # isort: split
 from executorch.export import recipe_registry

@@ -23,6 +23,8 @@ def isolated_export() -> Iterator[None]:
     """Run one export at a time, and leave logging and the warning filters as they were."""
     with EXPORT_LOCK, warnings.catch_warnings(), _logging_restored():
         warnings.simplefilter("ignore", compat.ExperimentalWarning)
+        # ExecuTorch's use of deprecated functions would stop an export under `-W error`.
+        warnings.filterwarnings("ignore", category=DeprecationWarning, module=r"executorch\.")
         yield
 
 
