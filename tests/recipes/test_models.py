@@ -133,6 +133,16 @@ def test_a_model_that_runs_but_cannot_be_traced_keeps_the_tracers_error():
     assert not isinstance(raised.value, InputSpecError)
 
 
+def test_control_flow_is_refused_for_the_npu_only():
+    model = models.Function(
+        lambda self, x: torch.cond(x.sum() > 0, lambda y: y.sin(), lambda y: y.cos(), (x,))
+    )
+    with pytest.raises(ModelError, match=r"control flow \(cond\)"):
+        lower(model, PTQ, VECTOR)
+    (output,) = run(pte(model, PTQ_CPU, VECTOR, calibration_data=DATA), DATA[0])
+    torch.testing.assert_close(output, model(*DATA[0]), atol=0.05, rtol=0)
+
+
 CHANNELS_LAST = ModelInputSpec(IMAGE, dim_order=torch.channels_last)
 
 

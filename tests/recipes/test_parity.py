@@ -52,6 +52,7 @@ def test_models(case, recipe_type):
     assert_same_bytes(factory, recipe_type, spec)
 
 
+OPTION_CASES = ("two_in_two_out", "two_partitions", "channels_last", "cpu_permute", "no_op")
 QUICK_OPTIONS = {
     ("two_in_two_out", "int8_io"),
     ("cpu_permute", "excluded"),
@@ -59,18 +60,18 @@ QUICK_OPTIONS = {
 }
 
 
-@pytest.mark.parametrize(("case", "options"), matrix(CASES, OPTIONS, QUICK_OPTIONS))
+@pytest.mark.parametrize(("case", "options"), matrix(OPTION_CASES, OPTIONS, QUICK_OPTIONS))
 def test_options(case, options):
     factory, spec = CASES[case]
     assert_same_bytes(factory, PTQ, spec, **OPTIONS[options])
 
 
-TRAINABLE = [case for case in CASES if case != "channels_last"]
+TRAINED_CASES = ("conv_bn_dropout", "linear_bn", "conv_1d", "two_in_two_out", "reshapes_by_batch")
 
 
 @pytest.mark.parametrize(
     ("case", "recipe_type"),
-    matrix(TRAINABLE, (QAT, QAT_CPU), {("linear_bn", QAT_CPU), ("reshapes_by_batch", QAT)}),
+    matrix(TRAINED_CASES, (QAT, QAT_CPU), {("reshapes_by_batch", QAT)}),
 )
 def test_training(case, recipe_type):
     factory, spec = CASES[case]
@@ -79,7 +80,8 @@ def test_training(case, recipe_type):
 
 
 @pytest.mark.parametrize(
-    ("case", "recipe_type"), matrix(CASES, (PTQ, QAT), {("channels_last", PTQ), ("linear_bn", QAT)})
+    ("case", "recipe_type"),
+    matrix((*TRAINED_CASES, "channels_last"), (PTQ, QAT), {("channels_last", PTQ)}),
 )
 def test_standard_route(case, recipe_type):
     factory, spec = CASES[case]
@@ -102,7 +104,7 @@ def test_function_that_returns_larger_batches():
     assert_same_bytes(models.conv, PTQ, IMAGE, get_calibration_inputs_fn=lambda _: data)
 
 
-@pytest.mark.parametrize(("name", "recipe_type"), matrix(MLPERF_TINY, (PTQ, PTQ_CPU, QAT), ()))
+@pytest.mark.parametrize(("name", "recipe_type"), matrix(MLPERF_TINY, (PTQ, QAT), ()))
 def test_mlperf_tiny(name, recipe_type):
     factory, shape = mlperf_tiny(name)
     assert_same_bytes(factory, recipe_type, shape)

@@ -75,6 +75,18 @@ def preserved_ops():
     )
 
 
+def padded(*modes):
+    """Neutron keeps some modes of padding whole, and lets the others decompose."""
+
+    def forward(self, x):
+        x = self.conv(x)
+        for mode in modes:
+            x = nn.functional.pad(x, (1, 1, 1, 1), mode)
+        return nn.functional.hardswish(x) if "reflect" in modes else x
+
+    return lambda: Function(forward, conv=nn.Conv2d(4, 4, 3))
+
+
 def two_partitions():
     """Neutron has no converter for ELU."""
     return nn.Sequential(nn.Conv2d(4, 8, 3), nn.ELU(), nn.Conv2d(8, 8, 3))
@@ -106,6 +118,9 @@ CASES = {
     "depthwise": (depthwise, IMAGE),
     "conv_1d": (conv_1d, (1, 4, 16)),
     "preserved_ops": (preserved_ops, IMAGE),
+    "pad_kept": (padded("reflect"), IMAGE),
+    "pad_decomposed": (padded("constant"), IMAGE),
+    "pad_mixed": (padded("constant", "reflect"), IMAGE),
     "two_in_two_out": (TwoInTwoOut, [IMAGE, VECTOR]),
     "two_partitions": (two_partitions, IMAGE),
     "no_op": (no_op, IMAGE),

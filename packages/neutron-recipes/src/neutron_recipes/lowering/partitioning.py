@@ -12,11 +12,12 @@ from executorch.backends.nxp.neutron_partitioner import NXP_DO_NOT_DELEGATE, Neu
 from executorch.backends.nxp.nxp_backend import generate_neutron_compile_spec
 from executorch.exir.backend.compile_spec_schema import CompileSpec
 from executorch.exir.backend.partitioner import DelegationSpec, Partitioner, PartitionResult
+from executorch.exir.graph_module import get_control_flow_submodules
 from torch.export import ExportedProgram
 from torch.fx import Node
 
 from neutron_recipes.config import NeutronRecipeConfig
-from neutron_recipes.errors import ConfigError
+from neutron_recipes.errors import ConfigError, ModelError
 from neutron_recipes.exclusions import Exclusion, log_surprises, parse_exclusions
 from neutron_recipes.lowering.cpu_reasons import barred_nodes, record_verdicts
 from neutron_recipes.lowering.delegates import NeutronPendingBackend
@@ -25,12 +26,13 @@ from neutron_recipes.sdk.compiler import BOARD_BACKEND_ID, HOST_BACKEND_ID
 
 OpsToKeep = tuple[list[Any], Callable[[Node], bool] | None]
 
-# Known to decompose in one step, and never into a preserved operator.
+# Each decomposes in one step, and never into a preserved operator. Whether Neutron takes a `pad`
+# or a `hardswish` does not depend on its neighbours, so it is known before they decompose.
 _PLAIN_OPS = frozenset(
     {
         *("adaptive_avg_pool2d", "add", "avg_pool2d", "cat", "conv2d", "dropout", "flatten"),
-        *("hardtanh", "linear", "max_pool2d", "mean", "mul", "permute", "relu", "reshape"),
-        *("sigmoid", "softmax", "sub", "tanh", "view"),
+        *("hardswish", "hardtanh", "linear", "max_pool2d", "mean", "mul", "pad", "permute"),
+        *("relu", "reshape", "sigmoid", "softmax", "sub", "tanh", "view"),
     }
 )
 
@@ -90,12 +92,18 @@ class MethodPartitioner(Partitioner):
         self._neutron = neutron
         self._method = method
         self._exclusions = parse_exclusions(config.operators_not_to_delegate)
+        _refuse_control_flow(program, method)
         self._is_plain = all(map(_is_plain, program.graph.nodes))
 
     def ops_to_not_decompose(self, ep: ExportedProgram) -> OpsToKeep:
-        # Asking to preserve anything costs a second decomposition of the whole graph.
-        ops: OpsToKeep = ([], None) if self._is_plain else self._neutron.ops_to_not_decompose(ep)
-        return ops
+        # A filter costs a second decomposition of the whole graph, and often decides nothing.
+        candidates = [node for node in ep.graph.nodes if node.target in self._neutron.preserve_ops]
+        if self._is_plain and not candidates:
+            return [], None
+        ops, accepts = self._neutron.ops_to_not_decompose(ep)
+        if self._is_plain and len(verdicts := set(map(accepts, candidates))) == 1:
+            return ops if verdicts.pop() else [], None
+        return ops, accepts
 
     def partition(self, exported_program: ExportedProgram) -> PartitionResult:
         nodes = list(exported_program.graph.nodes)
@@ -115,6 +123,17 @@ class MethodPartitioner(Partitioner):
                 NeutronPendingBackend.__name__, spec.compile_specs
             )
         return result
+
+
+def _refuse_control_flow(program: ExportedProgram, method: str) -> None:
+    """The backend's layout inference fails on subgraphs, with a bare KeyError."""
+    if subgraphs := get_control_flow_submodules(program.graph_module):
+        _, _, user = subgraphs[0]
+        raise ModelError(
+            f"Method {method!r} has control flow ({user.target}), which ExecuTorch's Neutron "
+            "partitioner cannot handle. Export each branch as a method of its own, or use a "
+            "NO_DELEGATE recipe."
+        )
 
 
 def _is_named(operator: object, exclusions: Sequence[Exclusion]) -> bool:
