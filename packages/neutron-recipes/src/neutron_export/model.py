@@ -12,7 +12,8 @@ from neutron_export.user_code import blaming, load_object
 from neutron_export.values import Reference
 from neutron_export.weights import load_weights
 from neutron_recipes import InputSpecError, ModelError, ModelInputSpec
-from neutron_recipes.inspection.programs import is_channels_last, user_inputs
+from neutron_recipes.inspection.programs import is_channels_last
+from neutron_recipes.lowering.graph_io import user_inputs
 
 logger = logging.getLogger(__name__)
 

@@ -19,6 +19,7 @@ from neutron_recipes.input_spec import check_inputs_match
 from neutron_recipes.lowering import edge_passes
 from neutron_recipes.lowering.delegates import compile_pending
 from neutron_recipes.lowering.fusing import FollowingPartitioner, PassesAsList
+from neutron_recipes.lowering.graph_io import user_inputs
 from neutron_recipes.lowering.int8_io import remove_quant_io_ops
 from neutron_recipes.lowering.partitioning import (
     MethodPartitioner,
@@ -103,11 +104,9 @@ class NeutronPipeline:
                     "ExportSession skips quantization for these, so it would stay float. Pass the "
                     "nn.Module, or use export_model or lower_model, which quantize it."
                 )
-            names = program.graph_signature.user_inputs
-            placeholders = program.graph.find_nodes(op="placeholder")
             check_inputs_match(
                 self._config.input_spec_for(method),
-                [node.meta["val"] for node in placeholders if node.name in names],
+                [node.meta["val"] for node in user_inputs(program)],
                 f"the inputs that method {method!r} was captured with",
             )
         if self._config.use_profiling and not artifact.get_context("generate_etrecord"):

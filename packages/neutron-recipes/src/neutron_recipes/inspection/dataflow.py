@@ -9,8 +9,9 @@ from executorch.exir.lowered_backend_module import LoweredBackendModule
 from torch.export import ExportedProgram
 from torch.fx import Node
 
-from neutron_recipes.inspection.programs import called_delegate, user_inputs, user_outputs
+from neutron_recipes.inspection.programs import called_delegate
 from neutron_recipes.lowering.cpu_reasons import converts_type
+from neutron_recipes.lowering.graph_io import user_inputs, user_outputs
 
 
 @dataclass(eq=False)

@@ -21,8 +21,6 @@ from neutron_recipes.inspection.programs import (
     is_neutron,
     payload_of,
     stored_tensors,
-    user_inputs,
-    user_outputs,
 )
 from neutron_recipes.lowering.cpu_reasons import (
     CpuReason,
@@ -32,6 +30,7 @@ from neutron_recipes.lowering.cpu_reasons import (
     operator_name,
     recorded_verdict,
 )
+from neutron_recipes.lowering.graph_io import user_inputs, user_outputs
 from neutron_recipes.preserved_ops import PRESERVED_OPS
 from neutron_recipes.recipe_type import NXPRecipeType
 from neutron_recipes.sdk.host_backend import partition_tag

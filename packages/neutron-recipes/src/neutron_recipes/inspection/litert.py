@@ -10,7 +10,8 @@ from executorch.exir.lowered_backend_module import LoweredBackendModule
 
 from neutron_recipes.errors import ModelError
 from neutron_recipes.inspection.extras import import_extra
-from neutron_recipes.inspection.programs import payload_of, user_outputs
+from neutron_recipes.inspection.programs import payload_of
+from neutron_recipes.lowering.graph_io import user_outputs
 from neutron_recipes.sdk.host_backend import partition_tag
 
 logger = logging.getLogger(__name__)

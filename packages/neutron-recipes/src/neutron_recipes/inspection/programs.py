@@ -12,11 +12,11 @@ from executorch.exir.passes.quantize_io_pass import get_config_method_name
 from executorch.export import ExportSession
 from torch import nn
 from torch.export import ExportedProgram
-from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node
 
 from neutron_recipes.compat.inspection import constant_methods
 from neutron_recipes.errors import ConfigError, ConfigTypeError, ModelError
+from neutron_recipes.lowering.graph_io import user_inputs, user_outputs
 from neutron_recipes.sdk.compiler import BOARD_BACKEND_ID, HOST_BACKEND_ID
 from neutron_recipes.sdk.host_backend import HostPayload
 
@@ -119,25 +119,6 @@ def is_channels_last(value: torch.Tensor) -> bool:
         return False
     batch, channels, rows, columns = value.stride()
     return bool(channels == 1 and batch >= rows >= columns and max(rows, columns) > 1)
-
-
-def user_inputs(program: ExportedProgram) -> list[Node]:
-    pairs = zip(
-        program.graph_signature.input_specs, program.graph.find_nodes(op="placeholder"), strict=True
-    )
-    return [node for spec, node in pairs if spec.kind == InputKind.USER_INPUT]
-
-
-def user_outputs(program: ExportedProgram) -> dict[int, Node]:
-    """The tensors that a caller gets, by their position among all of the graph's results."""
-    pairs = zip(
-        program.graph_signature.output_specs, program.graph.output_node().args[0], strict=True
-    )
-    return {
-        index: node
-        for index, (spec, node) in enumerate(pairs)
-        if spec.kind == OutputKind.USER_OUTPUT and isinstance(node, Node)
-    }
 
 
 def stored_tensors(program: ExportedProgram) -> dict[str, Any]:

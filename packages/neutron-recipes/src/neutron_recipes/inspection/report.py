@@ -22,9 +22,10 @@ from neutron_recipes.errors import ConfigError, ConfigTypeError, NeutronError
 from neutron_recipes.inspection.explain import explain
 from neutron_recipes.inspection.explanation import Explanation
 from neutron_recipes.inspection.page import render_page
-from neutron_recipes.inspection.programs import Lowered, Method, edge_manager, user_inputs
+from neutron_recipes.inspection.programs import Lowered, Method, edge_manager
 from neutron_recipes.inspection.verify import Verification
 from neutron_recipes.inspection.writing import replacing
+from neutron_recipes.lowering.graph_io import user_inputs
 from neutron_recipes.recipe_type import NXPRecipeType
 from neutron_recipes.sdk.compiler import HOST_BACKEND_ID
 

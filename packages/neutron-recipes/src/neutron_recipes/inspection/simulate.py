@@ -17,9 +17,8 @@ from neutron_recipes.inspection.programs import (
     dtype_name,
     is_neutron,
     stored_tensors,
-    user_inputs,
-    user_outputs,
 )
+from neutron_recipes.lowering.graph_io import user_inputs, user_outputs
 
 Watcher = Callable[[Node, Any], None]
 

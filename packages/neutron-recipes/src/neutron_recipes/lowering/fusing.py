@@ -10,7 +10,11 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 from torch.fx.passes.infra.pass_manager import PassManager
 
-from neutron_recipes.lowering.int8_io import boundary_nodes, is_dequantize, is_quantize
+from neutron_recipes.lowering.int8_io import (
+    boundary_nodes,
+    is_static_dequantize,
+    is_static_quantize,
+)
 from neutron_recipes.lowering.partitioning import OpsToKeep
 from neutron_recipes.preserved_ops import PRESERVED_OPS
 
@@ -60,9 +64,9 @@ def _serves_another_backend(node: Node) -> bool:
     XNNPACK marks these as part of an operator before it rejects the operator, and then drops them
     from the delegate, which silently gives wrong numbers.
     """
-    if is_quantize(node):
+    if is_static_quantize(node):
         neighbours = node.all_input_nodes
-    elif is_dequantize(node) or node.op == "placeholder":
+    elif is_static_dequantize(node) or node.op == "placeholder":
         neighbours = list(node.users)
     else:
         return False

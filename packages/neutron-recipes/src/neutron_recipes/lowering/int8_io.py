@@ -6,20 +6,23 @@ from collections.abc import Callable
 from executorch.exir import EdgeProgramManager
 from executorch.exir.passes.quantize_io_pass import QuantizeInputs, QuantizeOutputs
 from torch.export import ExportedProgram
-from torch.export.graph_signature import OutputKind
 from torch.fx import GraphModule, Node
 from torch.fx.passes.infra.pass_base import PassResult
 
 from neutron_recipes import compat
 from neutron_recipes.errors import ModelError
+from neutron_recipes.lowering.graph_io import user_inputs, user_outputs
 
 logger = logging.getLogger(__name__)
 
 
 def boundary_nodes(program: ExportedProgram) -> set[Node]:
     """The nodes that quantize the program's inputs and dequantize its outputs."""
-    users = (user for node in _inputs(program).values() for user in node.users)
-    return {*filter(is_quantize, users), *filter(is_dequantize, _outputs(program).values())}
+    users = (user for node in user_inputs(program) for user in node.users)
+    return {
+        *filter(is_static_quantize, users),
+        *filter(is_static_dequantize, user_outputs(program).values()),
+    }
 
 
 def remove_quant_io_ops(manager: EdgeProgramManager) -> EdgeProgramManager:
@@ -46,35 +49,18 @@ def _removal(manager: EdgeProgramManager, method: str) -> Callable[[GraphModule]
     return remove_io_quantization
 
 
-def _inputs(program: ExportedProgram) -> dict[int, Node]:
-    placeholders = {node.name: node for node in program.graph.find_nodes(op="placeholder")}
-    names = enumerate(program.graph_signature.user_inputs)
-    return {index: placeholders[name] for index, name in names if isinstance(name, str)}
-
-
-def _outputs(program: ExportedProgram) -> dict[int, Node]:
-    values = zip(
-        program.graph_signature.output_specs, program.graph.output_node().args[0], strict=True
-    )
-    return {
-        index: node
-        for index, (spec, node) in enumerate(values)
-        if spec.kind == OutputKind.USER_OUTPUT and isinstance(node, Node)
-    }
-
-
-def is_quantize(node: Node) -> bool:
+def is_static_quantize(node: Node) -> bool:
     return bool(node.target == compat.edge_ops.quantized_decomposed.quantize_per_tensor.default)
 
 
-def is_dequantize(node: Node) -> bool:
+def is_static_dequantize(node: Node) -> bool:
     return bool(node.target == compat.edge_ops.quantized_decomposed.dequantize_per_tensor.default)
 
 
 def _quantized_inputs(program: ExportedProgram, method: str) -> list[int]:
     indices = []
-    for index, node in _inputs(program).items():
-        if not any(map(is_quantize, node.users)):
+    for index, node in enumerate(user_inputs(program)):
+        if not any(map(is_static_quantize, node.users)):
             if node.users:
                 _warn_if_float(node, f"Input {index}", method)
         elif len(node.users) == 1:
@@ -89,8 +75,8 @@ def _quantized_inputs(program: ExportedProgram, method: str) -> list[int]:
 
 def _quantized_outputs(program: ExportedProgram, method: str) -> list[int]:
     indices = []
-    for index, node in _outputs(program).items():
-        if is_dequantize(node):
+    for index, node in user_outputs(program).items():
+        if is_static_dequantize(node):
             indices.append(index)
         else:
             _warn_if_float(node, f"Output {index}", method)

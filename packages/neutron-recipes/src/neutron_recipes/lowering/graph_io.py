@@ -1,0 +1,24 @@
+"""A program's inputs and outputs as its caller sees them, without weights and state."""
+
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx import Node
+
+
+def user_inputs(program: ExportedProgram) -> list[Node]:
+    pairs = zip(
+        program.graph_signature.input_specs, program.graph.find_nodes(op="placeholder"), strict=True
+    )
+    return [node for spec, node in pairs if spec.kind == InputKind.USER_INPUT]
+
+
+def user_outputs(program: ExportedProgram) -> dict[int, Node]:
+    """The tensors that a caller gets, by their position among all of the graph's results."""
+    pairs = zip(
+        program.graph_signature.output_specs, program.graph.output_node().args[0], strict=True
+    )
+    return {
+        index: node
+        for index, (spec, node) in enumerate(pairs)
+        if spec.kind == OutputKind.USER_OUTPUT and isinstance(node, Node)
+    }
