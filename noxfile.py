@@ -1,5 +1,7 @@
 """Run `nox` for lint, types and tests, and `nox --list` for the other sessions."""
 
+from collections.abc import Sequence
+
 import nox
 
 nox.needs_version = ">=2025.2.9"
@@ -9,18 +11,16 @@ PYPROJECT = nox.project.load_toml("pyproject.toml")
 RECIPES = "packages/neutron-recipes[verify,safetensors]"
 LEGACY = "packages/neutron-legacy"
 MIGRATE = "tools/migrate"
-EXECUTORCH = nox.parametrize("executorch", ["1.6", "1.5"], ids=["1.6", "1.5"])
+BOTH_VERSIONS = nox.parametrize("executorch", ["1.6", "1.5"], ids=["1.6", "1.5"])
 
 
-def install(session: nox.Session, *packages: str, groups: tuple[str, ...] = ()) -> None:
+def install(session: nox.Session, *packages: str, groups: Sequence[str]) -> None:
     editable = [argument for package in packages for argument in ("-e", package)]
     session.install(*editable, *nox.project.dependency_groups(PYPROJECT, *groups))
 
 
-def install_all(session: nox.Session, executorch: str = "1.6") -> None:
-    install(
-        session, RECIPES, LEGACY, MIGRATE, groups=(f"executorch-{executorch}", "test", "export")
-    )
+def install_all(session: nox.Session, *groups: str, executorch: str = "1.6") -> None:
+    install(session, RECIPES, LEGACY, MIGRATE, groups=[f"executorch-{executorch}", *groups])
 
 
 def pytest(session: nox.Session, *arguments: str) -> None:
@@ -30,7 +30,7 @@ def pytest(session: nox.Session, *arguments: str) -> None:
 @nox.session
 def lint(session: nox.Session) -> None:
     """Check all code with ruff."""
-    install(session, groups=("lint",))
+    install(session, groups=["lint"])
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
 
@@ -38,28 +38,92 @@ def lint(session: nox.Session) -> None:
 @nox.session
 def typecheck(session: nox.Session) -> None:
     """Check the packages with mypy."""
-    install(session, RECIPES, LEGACY, MIGRATE, groups=("executorch-1.6", "typecheck"))
+    install_all(session, "typecheck")
     session.run("mypy")
 
 
 @nox.session
 def migrate(session: nox.Session) -> None:
     """Test the codemod, with no torch installed."""
-    install(session, MIGRATE, groups=("test",))
+    install(session, MIGRATE, groups=["test"])
     pytest(session, "tests/migrate")
 
 
 @nox.session
-@EXECUTORCH
+@BOTH_VERSIONS
 def recipes(session: nox.Session, executorch: str) -> None:
-    """Test neutron-recipes."""
-    install_all(session, executorch)
+    """Test neutron-recipes, and the examples in the docs."""
+    install_all(session, "export", executorch=executorch)
     pytest(session, "tests/recipes")
 
 
 @nox.session
-@EXECUTORCH
+@BOTH_VERSIONS
 def legacy(session: nox.Session, executorch: str) -> None:
     """Test neutron-legacy, and run migrated code."""
-    install_all(session, executorch)
+    install_all(session, "export", executorch=executorch)
     pytest(session, "tests/legacy")
+
+
+@nox.session(default=False)
+def demo(session: nox.Session) -> None:
+    """Train, export and check a small model, then migrate some old code."""
+    install_all(session, "examples")
+    session.run("python", "examples/demo.py", *session.posargs)
+
+
+@nox.session(default=False)
+def examples(session: nox.Session) -> None:
+    """Run the QAT and fusing examples."""
+    install_all(session, "examples")
+    session.run("python", "examples/qat.py")
+    session.run("python", "examples/fusing.py")
+
+
+@nox.session(default=False)
+@BOTH_VERSIONS
+def parity(session: nox.Session, executorch: str) -> None:
+    """Compare our bytes with the old pipeline's over the whole matrix."""
+    install_all(session, "export", executorch=executorch)
+    pytest(session, "-m", "", "tests/recipes/test_parity.py")
+
+
+@nox.session(default=False)
+@BOTH_VERSIONS
+def slow(session: nox.Session, executorch: str) -> None:
+    """Run the other long tests."""
+    install_all(session, "export", "slow", executorch=executorch)
+    pytest(session, "-m", "slow", "--ignore=tests/recipes/test_parity.py", "--ignore=tests/dist")
+
+
+@nox.session(default=False)
+def browser(session: nox.Session) -> None:
+    """Test the HTML report in headless Chromium."""
+    install_all(session, "export", "browser")
+    session.run("pytest", "-m", "browser", "tests/recipes", *session.posargs)
+
+
+@nox.session(default=False)
+def coverage(session: nox.Session) -> None:
+    """Measure the branch coverage of the default tests."""
+    install_all(session, "export")
+    pytest(session, "--cov", "--cov-report=term-missing:skip-covered")
+
+
+@nox.session(default=False)
+@nox.parametrize(
+    ("script", "executorch"),
+    [("export_speed", "1.6"), ("migrate_speed", "1.5")],
+    ids=["export", "migrate"],
+)
+def bench(session: nox.Session, script: str, executorch: str) -> None:
+    """Measure exports and the codemod against their baselines."""
+    install_all(session, "bench", executorch=executorch)
+    session.run("python", f"benchmarks/{script}.py", *session.posargs, env={"PYTHONPATH": "tests"})
+
+
+@nox.session(default=False)
+def dist(session: nox.Session) -> None:
+    """Build the packages, then install and use them outside the checkout."""
+    install(session, groups=["dist"])
+    session.run("pytest", "-m", "slow", "tests/dist", *session.posargs)

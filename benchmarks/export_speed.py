@@ -1,0 +1,181 @@
+"""CPU time and peak memory of exports, as ratios to the old pipeline. Run `nox -s bench`."""
+
+import argparse
+import gc
+import hashlib
+import logging
+import multiprocessing
+import resource
+import statistics
+import tempfile
+import time
+import warnings
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import support  # noqa: F401 (provides the SDK, so it comes first)
+
+# isort: split
+import numpy as np
+import torch
+from executorch.backends.nxp.recipes import nxp_recipe_provider as stock
+from executorch.export import ExportRecipe, export
+from tabulate import tabulate
+from torch import nn
+
+from neutron_recipes import NXPRecipeType
+from support import models
+from support.programs import PTQ, QAT, pte
+from support.reference import old_pte, sgd_steps
+
+
+class Job(NamedTuple):
+    factory: Callable[[], nn.Module]
+    shape: tuple[int, ...]
+    recipe_type: NXPRecipeType = PTQ
+
+    def options(self) -> dict[str, Any]:
+        return {"train_fn": sgd_steps(None, self.shape)} if self.recipe_type.is_qat else {}
+
+
+class Cost(NamedTuple):
+    seconds: float
+    peak_mib: float
+    result: Any
+
+
+def through(export_bytes: Callable[..., bytes], job: Job) -> str:
+    data = models.samples(job.shape)
+    options = {"get_calibration_inputs_fn": lambda _: data, **job.options()}
+    model = models.build(job.factory)
+    return hashlib.sha256(export_bytes(model, job.recipe_type, job.shape, **options)).hexdigest()
+
+
+def stock_pte(
+    model: nn.Module, recipe_type: NXPRecipeType, shape: tuple[int, ...], **options: Any
+) -> bytes:
+    data = options.pop("get_calibration_inputs_fn")(None)
+    config = stock.NeutronRecipeConfig(shape, **options)
+    stock_type = stock.NXPRecipeType[recipe_type.name]
+    torch.manual_seed(7)
+    recipe = ExportRecipe.get_recipe(stock_type, neutron_recipe_config=config)
+    return export(model.eval(), data, recipe).get_pte_buffer()
+
+
+WAYS = {"old": old_pte, "ours": pte, "stock": stock_pte}
+
+
+def measure(function: Callable[[], Any]) -> Cost:
+    """Run in a fork, so that each measurement starts from the same process and has its own peak."""
+
+    def child() -> None:
+        torch.set_num_threads(1)  # A fork loses the pool, and threads would race to rebuild it.
+        start = time.process_time()
+        result = function()
+        compiler = resource.getrusage(resource.RUSAGE_CHILDREN)
+        seconds = time.process_time() - start + compiler.ru_utime + compiler.ru_stime
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+        sender.send(Cost(seconds, peak, result))
+
+    receiver, sender = multiprocessing.Pipe(duplex=False)
+    process = multiprocessing.get_context("fork").Process(target=child)
+    process.start()
+    sender.close()
+    cost = receiver.recv()
+    process.join()
+    return cost
+
+
+def median_ratio(runs: list[dict[str, Cost]], way: str, field: str) -> float:
+    return statistics.median(getattr(run[way], field) / getattr(run["old"], field) for run in runs)
+
+
+def compare(job: Job, ways: list[str], repeat: int) -> list[dict[str, Cost]]:
+    runs = [{way: measure(partial(through, WAYS[way], job)) for way in ways} for _ in range(repeat)]
+    assert all(run["ours"].result == run["old"].result for run in runs), "the bytes differ"
+    return runs
+
+
+def speed(repeat: int) -> None:
+    jobs = {f"{name} PTQ": Job(*models.mlperf_tiny(name)) for name in models.MLPERF_TINY}
+    jobs["conv + BatchNorm QAT"] = Job(models.conv_bn_dropout, models.IMAGE, QAT)
+    rows = []
+    for name, job in jobs.items():
+        runs = compare(job, list(WAYS), repeat)
+        ratios = [
+            median_ratio(runs, way, field)
+            for field in ("seconds", "peak_mib")
+            for way in ("ours", "stock")
+        ]
+        rows.append([name, statistics.median(run["old"].seconds for run in runs), *ratios])
+    headers = ["Model", "Old, s", "Time, ours", "Time, stock", "Peak, ours", "Peak, stock"]
+    print(tabulate(rows, headers, "github", floatfmt=("", ".1f", ".2f", ".2f", ".3f", ".3f")))
+
+
+def scaling(repeat: int) -> None:
+    def stack(layers: int) -> nn.Module:
+        blocks = (nn.Sequential(nn.Conv2d(4, 4, 3, padding=1), nn.ReLU()) for _ in range(layers))
+        return nn.Sequential(*blocks)
+
+    small, large = (
+        compare(Job(partial(stack, layers), models.IMAGE), ["old", "ours"], repeat)
+        for layers in (4, 40)
+    )
+    for way in ("old", "ours"):
+        growth = (b[way].seconds / a[way].seconds for a, b in zip(small, large, strict=True))
+        print(f"{way}: 40 layers take {statistics.median(growth):.1f} times as long as 4")
+
+
+def leaks(_: int) -> None:
+    def count_objects() -> tuple[int, int]:
+        gc.collect()
+        kinds = [str(type(each).__module__) for each in gc.get_objects()]
+        return len(kinds), sum(kind.startswith("neutron_") for kind in kinds)
+
+    def thirty_exports(way: str) -> list[float]:
+        before = count_objects()
+        for _ in range(30):
+            through(WAYS[way], Job(models.conv, models.IMAGE))
+        return [(after - first) / 30 for first, after in zip(before, count_objects(), strict=True)]
+
+    old, ours = (measure(partial(thirty_exports, way)) for way in ("old", "ours"))
+    print(
+        f"Peak memory over 30 exports: {ours.peak_mib / old.peak_mib:.3f} times the old pipeline's"
+    )
+    print(f"Objects kept by each export: old {old.result[0]:.0f}, ours {ours.result[0]:.0f}")
+    assert ours.result[1] == 0, "objects of our own classes are kept"
+
+
+def streaming(_: int) -> None:
+    def peak(count: int) -> float:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "samples.npy")
+            sample = np.random.default_rng(0).random((4, 32, 32), np.float32)
+            np.save(path, np.broadcast_to(sample, (count, *sample.shape)))
+            model = models.build(models.conv)
+            return measure(partial(pte, model, PTQ, (1, 4, 32, 32), calibration_data=path)).peak_mib
+
+    print(f"Peak memory at 10,000 samples: {peak(10_000) / peak(1_000):.3f} times that at 1,000")
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (speed, scaling, leaks, streaming)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--repeat", type=int, default=3)
+    parser.add_argument("--only", choices=parts, action="append")
+    arguments = parser.parse_args()
+
+    torch.set_num_threads(1)
+    logging.disable(logging.WARNING)
+    warnings.simplefilter("ignore")
+    for export_bytes in WAYS.values():
+        # Imports and caches are paid for here, not by whichever way comes first.
+        through(export_bytes, Job(models.conv, models.IMAGE))
+    for name in arguments.only or parts:
+        parts[name](arguments.repeat)
+
+
+if __name__ == "__main__":
+    main()
