@@ -35,8 +35,9 @@ def test_without_the_sdk():
             export(PTQ, compiler="sdk", post_prepare_passes=sys.exit)
         with pytest.raises(ValueError, match="imxrt700"):
             export(PTQ, target="imxrt600")
-        with pytest.warns(HostProgramWarning, match="pip install .* eiq-neutron-sdk"):
+        with pytest.warns(HostProgramWarning, match="pip install .* eiq-neutron-sdk") as caught:
             program = neutron_legacy.to_quantized_executorch_program(torch.nn.ReLU(), (1, 16))
+        assert caught.pop(HostProgramWarning).filename == "<string>"
         assert b"NeutronHostBackend" in program.buffer
         assert b"NeutronBackend" not in program.buffer
 

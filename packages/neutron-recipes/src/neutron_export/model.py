@@ -14,6 +14,7 @@ from neutron_export.weights import load_weights
 from neutron_recipes import InputSpecError, ModelError, ModelInputSpec
 from neutron_recipes.inspection.programs import is_channels_last
 from neutron_recipes.lowering.graph_io import user_inputs
+from neutron_recipes.quantization.models import load_program
 
 logger = logging.getLogger(__name__)
 
@@ -26,7 +27,7 @@ def load_model(arguments: Namespace) -> tuple[nn.Module | ExportedProgram, list[
         for shape, dtype in arguments.input_shape or ()
     ]
     if isinstance(arguments.model, Path):
-        return _load_program(arguments.model, specs)
+        return _program_and_specs(arguments.model, specs)
     model = _build(arguments.model, has_weights=arguments.weights is not None)
     if arguments.weights:
         load_weights(model, arguments.weights)
@@ -50,13 +51,10 @@ def _build(reference: Reference, *, has_weights: bool) -> nn.Module:
     return model
 
 
-def _load_program(
+def _program_and_specs(
     path: Path, given: list[ModelInputSpec]
 ) -> tuple[ExportedProgram, list[ModelInputSpec]]:
-    try:
-        program = torch.export.load(path)
-    except Exception as error:
-        raise ModelError(f"{path} is not a program from torch.export.save.") from error
+    program = load_program(str(path))
     traced = [node.meta["val"] for node in user_inputs(program)]
     if not all(isinstance(value, torch.Tensor) for value in traced):
         raise ModelError(f"{path} has an input that is not a tensor, which is not supported.")

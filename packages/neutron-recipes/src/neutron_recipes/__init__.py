@@ -22,10 +22,12 @@ from neutron_recipes.errors import (
     HookError,
     HostProgramWarning,
     InputSpecError,
+    MissingExtraError,
     ModelError,
     NeutronError,
     PathNotFoundError,
     SdkError,
+    WriteError,
 )
 from neutron_recipes.input_spec import (
     InputSpecLike,
@@ -35,13 +37,11 @@ from neutron_recipes.input_spec import (
 )
 from neutron_recipes.inspection.explain import explain
 from neutron_recipes.inspection.explanation import CpuOperator, Explanation, Operator, Partition
-from neutron_recipes.inspection.extras import MissingExtraError
 from neutron_recipes.inspection.layers import LayerError
 from neutron_recipes.inspection.programs import TensorInfo
 from neutron_recipes.inspection.report import Check, Report, create_report
 from neutron_recipes.inspection.simulate import Simulator, simulate
 from neutron_recipes.inspection.verify import OutputError, Verification, verify
-from neutron_recipes.inspection.writing import WriteError
 from neutron_recipes.isolation import isolated_export
 from neutron_recipes.lowering.cpu_reasons import CpuReason
 from neutron_recipes.provider import (

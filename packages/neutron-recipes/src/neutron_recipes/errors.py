@@ -48,6 +48,14 @@ class CompilerError(NeutronError, RuntimeError):
     """A partition could not be converted or compiled."""
 
 
+class MissingExtraError(NeutronError, ImportError):
+    """An optional package is needed and is not installed."""
+
+
+class WriteError(NeutronError, OSError):
+    """A file could not be written. What was at its path is unchanged."""
+
+
 class HostProgramWarning(UserWarning):
     """The SDK is absent, so the program will not run on a board."""
 

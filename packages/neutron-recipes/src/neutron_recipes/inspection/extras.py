@@ -3,11 +3,7 @@
 import importlib
 from types import ModuleType
 
-from neutron_recipes.errors import NeutronError
-
-
-class MissingExtraError(NeutronError, ImportError):
-    """An optional package is needed and is not installed."""
+from neutron_recipes.errors import MissingExtraError
 
 
 def import_extra(module: str, *, package: str, extra: str, purpose: str) -> ModuleType:

@@ -6,11 +6,7 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
-from neutron_recipes.errors import NeutronError
-
-
-class WriteError(NeutronError, OSError):
-    """A file could not be written. What was at its path is unchanged."""
+from neutron_recipes.errors import NeutronError, WriteError
 
 
 @contextlib.contextmanager

@@ -111,7 +111,7 @@ def _set_eval_mode(module: nn.Module) -> None:
 
 def _as_module(model: Any) -> nn.Module:
     if isinstance(model, (str, os.PathLike)):
-        model = _load_program(os.fspath(model))
+        model = load_program(os.fspath(model))
     if not isinstance(model, (nn.Module, ExportedProgram)):
         raise ConfigTypeError(
             "The model must be a torch.nn.Module, an ExportedProgram, the path of a .pt2 file, "
@@ -122,13 +122,13 @@ def _as_module(model: Any) -> nn.Module:
     return CapturedModel(model) if isinstance(model, (ExportedProgram, GraphModule)) else model
 
 
-def _load_program(path: str) -> ExportedProgram:
+def load_program(path: str) -> ExportedProgram:
     if not os.path.isfile(path):
         raise PathNotFoundError(f"The model file {path!r} does not exist.")
     try:
         return torch.export.load(path)
     except Exception as error:
-        raise ModelError(f"{path} is not a program from torch.export.save: {error}") from error
+        raise ModelError(f"{path} is not a program from torch.export.save.") from error
 
 
 def _both_sides(module: nn.Module, specs: InputSpecs, method: str) -> str:

@@ -2,7 +2,9 @@
 
 import importlib
 import importlib.util
+import inspect
 import sys
+import traceback
 import warnings
 from types import ModuleType, SimpleNamespace
 from typing import Literal, NoReturn
@@ -15,6 +17,8 @@ _SDK_MODULE = "eiq_neutron_sdk"
 _INSTALL_COMMAND = "pip install --index-url https://eiq.nxp.com/repository eiq-neutron-sdk"
 # Importing this binds the SDK for the whole backend.
 _TARGET_SPEC_MODULE = "executorch.backends.nxp.backend.neutron_target_spec"
+
+_LIBRARIES = ("neutron_recipes.", "neutron_legacy.", "executorch.", "typing_extensions", "warnings")
 
 # Only the MAC count affects partitioning.
 _IMXRT700 = SimpleNamespace(
@@ -67,9 +71,18 @@ def compiles_for_board(compiler: Compiler) -> bool:
         f"will not run on a board. Install the SDK with `{_INSTALL_COMMAND}`, or ask for a host "
         'program with compiler="host" or NEUTRON_COMPILER=host.',
         HostProgramWarning,
-        stacklevel=2,
+        stacklevel=_callers_level(),
     )
     return False
+
+
+def _callers_level() -> int:
+    """The `stacklevel` of the user's own line, which is at another depth on each route."""
+    modules = (
+        frame.f_globals.get("__name__", "")
+        for frame, _ in traceback.walk_stack(inspect.currentframe())
+    )
+    return next((level for level, name in enumerate(modules) if not name.startswith(_LIBRARIES)), 1)
 
 
 def _import_with_sdk() -> None:
