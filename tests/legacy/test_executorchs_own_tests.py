@@ -15,14 +15,15 @@ from support.reference import old
 INSTALLED = Path(old.__file__).parent
 OLD_FUNCTIONS = ("to_quantized_edge_program", "to_quantized_executorch_program")
 
-pytestmark = pytest.mark.skipif(
-    not (INSTALLED / "generic_tests").is_dir(), reason="only ExecuTorch 1.5 ships its tests"
-)
-
 SAMPLE = (
     "generic_tests/test_operator_selector.py",
     "generic_tests/test_neutron_backend.py",
-    "ir/edge_passes/test_remove_io_quant_ops_pass.py",
+    "generic_tests/test_qdq_clustering_conv.py",
+    "test_fold_redundant_qdq.py",
+)
+
+pytestmark = pytest.mark.skipif(
+    not (INSTALLED / SAMPLE[0]).exists(), reason="only ExecuTorch 1.5 ships its tests"
 )
 
 # Tests that pass before the migration and not after it, with the reason.

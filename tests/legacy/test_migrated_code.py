@@ -37,8 +37,8 @@ torch.manual_seed(0)
 # Both arguments draw random numbers, so their order matters.
 edge = lower(
     get_calibration_inputs_fn=(lambda data: lambda specs: data)([(torch.randn(1, 16),)]),
-    model=torch.nn.Linear(16, 8),
     input_spec=[ModelInputSpec((1, 16))],
+    model=torch.nn.Linear(16, 8),
     delegate_to_npu=False,
     remove_quant_io_ops=True,
 )
