@@ -70,7 +70,7 @@ def test_preserved_operators_can_be_excluded(caplog):
 )
 def test_exact_spellings(entry, operator):
     config = NeutronRecipeConfig(IMAGE, operators_not_to_delegate=entry)
-    (exclusion,) = parse_exclusions(config.operators_not_to_delegate)
+    (exclusion,) = config.exclusions
     assert (exclusion.operator, exclusion.fragment) == (operator, None)
 
 

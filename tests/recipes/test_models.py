@@ -11,7 +11,6 @@ from torch import nn
 from torchao.quantization.pt2e.quantize_pt2e import prepare_pt2e
 
 from neutron_recipes import (
-    ConfigError,
     InputSpecError,
     ModelError,
     ModelInputSpec,
@@ -163,11 +162,10 @@ def test_example_inputs_that_disagree_with_the_spec(spec, example, shown):
         standard_export(models.conv(), [example], PTQ, spec)
 
 
-def test_example_inputs_in_the_wrong_form():
-    with pytest.raises(ConfigError, match=r"\[\(x,\)\]"):
-        standard_export(models.linear(), DATA[0], PTQ, VECTOR)
-    with pytest.raises(TypeError, match="tuple of tensors"):
-        standard_export(models.linear(), [DATA[0][0]], PTQ, VECTOR)
+@pytest.mark.parametrize("examples", [DATA[0], list(DATA[0]), DATA[0][0], [], {"other": DATA}])
+def test_example_inputs_in_the_wrong_form(examples):
+    with pytest.raises(TypeError, match=r"list of input tuples, such as \[\(x,\)\]"):
+        standard_export(models.linear(), examples, PTQ, VECTOR)
 
 
 class Masked(models.Lookup):

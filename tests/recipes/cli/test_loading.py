@@ -155,9 +155,11 @@ def test_without_safetensors_the_error_says_how_to_get_it(command, monkeypatch):
 
 def changed_fields(flags):
     arguments = parse_arguments(f"nets.py:net --input-shape 1,16 {REST} {flags}".split())
-    config = make_config(arguments, [ModelInputSpec((1, 16))])
-    default = NeutronRecipeConfig((1, 16), calibration_data=Path("samples.npy"))
-    return {name: value for name, value in vars(config).items() if value != getattr(default, name)}
+    specs = [ModelInputSpec((1, 16))]
+    config = make_config(arguments, specs)
+    default = NeutronRecipeConfig(specs, calibration_data=Path("samples.npy"))
+    values = {field.name: getattr(config, field.name) for field in dataclasses.fields(config)}
+    return {name: value for name, value in values.items() if value != getattr(default, name)}
 
 
 @pytest.mark.parametrize(
@@ -165,7 +167,7 @@ def changed_fields(flags):
     [
         ("", {}),
         ("--compiler host", {"compiler": "host"}),
-        ("--exclude relu --exclude tanh", {"operators_not_to_delegate": ("relu", "tanh")}),
+        ("--exclude relu --exclude tanh", {"operators_not_to_delegate": ["relu", "tanh"]}),
         ("--intermediates-dir files", {"intermediates_dir": "files"}),
         ("--remove-quant-io-ops", {"remove_quant_io_ops": True}),
         ("--no-use-quant-state-dict", {"use_quant_state_dict": False}),

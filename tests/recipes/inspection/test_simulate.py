@@ -39,7 +39,9 @@ def steps_from_the_cpu_program(subject):
     for sample in subject.samples:
         arranged = [
             tensor.contiguous(memory_format=spec.dim_order)
-            for tensor, spec in zip(quantized(sample, int8.inputs), config.input_spec, strict=True)
+            for tensor, spec in zip(
+                quantized(sample, int8.inputs), config.input_spec_for(), strict=True
+            )
         ]
         expected = run(cpu.get_pte_buffer(), arranged)
         outputs = simulator(*quantized(sample, own.inputs))

@@ -1,7 +1,8 @@
 """The options of a Neutron recipe."""
 
+import functools
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, TypeVar, cast, get_args
 
@@ -13,7 +14,7 @@ from torchao.quantization.pt2e.quantizer import Quantizer
 
 from neutron_recipes.calibration import CalibrationData, GetCalibrationInputsFn, check_data_type
 from neutron_recipes.errors import ConfigError, ConfigTypeError
-from neutron_recipes.exclusions import parse_exclusions
+from neutron_recipes.exclusions import Exclusion, parse_exclusions
 from neutron_recipes.hooks import EdgeTransform, GraphPass
 from neutron_recipes.input_spec import InputSpecLike, InputSpecs, to_model_input_spec
 from neutron_recipes.sdk.discovery import Compiler
@@ -99,11 +100,10 @@ class NeutronRecipeConfig:
     compiler: Compiler = field(default_factory=_default_compiler)
 
     def __post_init__(self) -> None:
-        # Iterables are read once here, so that the config serves any number of exports.
-        self._store("input_spec", _map_methods(self.input_spec, to_model_input_spec))
-        if self.operators_not_to_delegate is not None:
-            exclusions = parse_exclusions(self.operators_not_to_delegate)
-            self._store("operators_not_to_delegate", tuple(each.text for each in exclusions))
+        # An iterator is read once here, so that the config serves any number of exports.
+        for name in ("input_spec", "operators_not_to_delegate"):
+            self._store(name, _repeatable(getattr(self, name)))
+        _ = self.input_specs, self.exclusions
         for name in _FLAGS:
             self._store(name, _as_flag(name, getattr(self, name)))
         for name in _HOOK_LISTS:
@@ -112,21 +112,23 @@ class NeutronRecipeConfig:
         self._check_calibration()
         self._check_toolchain()
 
+    @functools.cached_property
+    def input_specs(self) -> InputSpecs | dict[str, InputSpecs]:
+        """`input_spec` as `ModelInputSpec`s. The field itself stays as it was given."""
+        return _map_methods(self.input_spec, to_model_input_spec)
+
+    @functools.cached_property
+    def exclusions(self) -> tuple[Exclusion, ...]:
+        """The entries of `operators_not_to_delegate`, parsed."""
+        return parse_exclusions(self.operators_not_to_delegate)
+
     def input_spec_for(self, method: str = "forward") -> InputSpecs:
         """The specs of one method's inputs."""
-        return cast(InputSpecs, self.value_for("input_spec", method))
+        return cast(InputSpecs, _for_method("input_spec", self.input_specs, method))
 
     def value_for(self, name: str, method: str) -> Any:
         """One method's value of a field that may be given by method."""
-        value = getattr(self, name)
-        if not _is_by_method(value):
-            return value
-        if method not in value:
-            raise ConfigError(
-                f"{name} is a dict by method name, but has no entry for {method!r}: "
-                f"it has {list(value)}."
-            )
-        return value[method]
+        return _for_method(name, getattr(self, name), method)
 
     def _store(self, name: str, value: object) -> None:
         object.__setattr__(self, name, value)
@@ -178,6 +180,21 @@ def check_config(config: object) -> NeutronRecipeConfig:
 def _is_by_method(value: object) -> bool:
     # An opened .npz file is a mapping too, but of arrays.
     return isinstance(value, Mapping) and not isinstance(value, np.lib.npyio.NpzFile)
+
+
+def _for_method(name: str, value: Any, method: str) -> Any:
+    if not _is_by_method(value):
+        return value
+    if method not in value:
+        raise ConfigError(
+            f"{name} is a dict by method name, but has no entry for {method!r}: "
+            f"it has {list(value)}."
+        )
+    return value[method]
+
+
+def _repeatable(value: object) -> object:
+    return _map_methods(value, lambda each: tuple(each) if isinstance(each, Iterator) else each)
 
 
 def _map_methods(value: Any, function: Callable[[Any], T]) -> T | dict[str, T]:

@@ -41,10 +41,8 @@ def get_example_input(input_spec: InputSpecLike) -> tuple[torch.Tensor, ...]:
     )
 
 
-def check_inputs_match(specs: InputSpecs, inputs: Any, source: str) -> None:
+def check_inputs_match(specs: InputSpecs, inputs: Sequence[Any], source: str) -> None:
     """Refuse real or traced inputs that are not what `specs` describes."""
-    if not isinstance(inputs, (tuple, list)):
-        raise ConfigTypeError(f"{source} must be a tuple of tensors, not {type(inputs).__name__}.")
     if len(inputs) != len(specs) or not all(map(_matches, specs, inputs)):
         found = ", ".join(_describe_value(value) for value in inputs)
         raise InputSpecError(f"input_spec is {describe(specs)}, but {source} are [{found}].")

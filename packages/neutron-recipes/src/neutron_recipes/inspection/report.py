@@ -160,6 +160,8 @@ def _calibration_sample_count(
 
 def _options(config: NeutronRecipeConfig) -> dict[str, Any]:
     values = {field.name: getattr(config, field.name) for field in dataclasses.fields(config)}
+    values["input_spec"] = config.input_specs
+    values["operators_not_to_delegate"] = [each.text for each in config.exclusions] or None
     values["calibration_data"] = _data_source(config.calibration_data)
     return {name: _plain(value) for name, value in values.items()}
 

@@ -18,7 +18,7 @@ from torch.fx import Node
 
 from neutron_recipes.config import NeutronRecipeConfig
 from neutron_recipes.errors import ConfigError, ModelError
-from neutron_recipes.exclusions import Exclusion, log_surprises, parse_exclusions
+from neutron_recipes.exclusions import Exclusion, log_surprises
 from neutron_recipes.lowering.cpu_reasons import barred_nodes, record_verdicts
 from neutron_recipes.lowering.delegates import NeutronPendingBackend
 from neutron_recipes.preserved_ops import PRESERVED_OPS
@@ -38,14 +38,13 @@ _PLAIN_OPS = frozenset(
 
 
 def new_partitioner(config: NeutronRecipeConfig, *, for_board: bool) -> NeutronPartitioner:
-    exclusions = parse_exclusions(config.operators_not_to_delegate)
     specs = _compile_specs(config, config.intermediates_dir)
     partitioner = NeutronPartitioner(
         specs,
         NeutronTargetSpec(config.target),
         config.custom_delegation_options,
         # The CPU has no kernels for these, so an excluded one has to be decomposed.
-        preserve_ops=[op for op in PRESERVED_OPS if not _is_named(op, exclusions)],
+        preserve_ops=[op for op in PRESERVED_OPS if not _is_named(op, config.exclusions)],
     )
     backend_id = BOARD_BACKEND_ID if for_board else HOST_BACKEND_ID
     partitioner.delegation_spec = DelegationSpec(backend_id, specs)
@@ -91,7 +90,7 @@ class MethodPartitioner(Partitioner):
         super().__init__()
         self._neutron = neutron
         self._method = method
-        self._exclusions = parse_exclusions(config.operators_not_to_delegate)
+        self._exclusions = config.exclusions
         _refuse_control_flow(program, method)
         self._is_plain = all(map(_is_plain, program.graph.nodes))
 
@@ -151,11 +150,10 @@ def _is_plain(node: Node) -> bool:
 def _compile_specs(
     config: NeutronRecipeConfig, folder: str | os.PathLike[str] | None
 ) -> list[CompileSpec]:
-    exclusions = parse_exclusions(config.operators_not_to_delegate)
     specs: list[CompileSpec] = generate_neutron_compile_spec(
         config.target,
         intermediates_dir=None if folder is None else os.fspath(folder),
-        operators_not_to_delegate=[each.text for each in exclusions],
+        operators_not_to_delegate=[each.text for each in config.exclusions],
         use_neutron_for_format_conversion=config.use_neutron_for_format_conversion,
         fetch_constants_to_sram=config.fetch_constants_to_sram,
         dump_kernel_selection_code=config.dump_kernel_selection_code,

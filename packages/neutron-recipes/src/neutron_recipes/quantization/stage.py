@@ -8,7 +8,7 @@ from torch import nn
 
 from neutron_recipes import compat
 from neutron_recipes.config import NeutronRecipeConfig
-from neutron_recipes.errors import ConfigError, unwrapping_our_errors
+from neutron_recipes.errors import ConfigTypeError, unwrapping_our_errors
 from neutron_recipes.quantization.method import MethodQuantization
 from neutron_recipes.quantization.models import (
     blame_spec_if_forward_fails,
@@ -55,11 +55,14 @@ class PerMethodQuantizeStage(QuantizeStage):
         if is_quantized(model):
             check_model(model, self._config.input_spec_for(method), method)
             return None
-        examples: list[Any] = artifact.get_context("example_inputs").get(method)
-        if not isinstance(examples, list) or not examples:
-            raise ConfigError(
+        examples: Any = artifact.get_context("example_inputs").get(method)
+        sequences = (list, tuple)
+        if not (
+            isinstance(examples, sequences) and examples and isinstance(examples[0], sequences)
+        ):
+            raise ConfigTypeError(
                 f"The example inputs of method {method!r} must be a list of input tuples, such as "
-                f"[(x,)]; got {'none' if not examples else 'a ' + type(examples).__name__}."
+                "[(x,)]."
             )
         return MethodQuantization(self._config, self._is_qat, method, model, examples)
 
