@@ -15,7 +15,7 @@ OPTIONS = {
     "no_format_conversion": {"use_neutron_for_format_conversion": False},
     "no_state_dict": {"use_quant_state_dict": False},
     "sram_and_profiling": {"fetch_constants_to_sram": True, "use_profiling": True},
-    "excluded": {"operators_not_to_delegate": ["aten::permute", "aten_convolution_default_1"]},
+    "excluded": {"operators_not_to_delegate": ["aten::relu", "aten_convolution_default_1"]},
     "no_op_partitions": {"custom_delegation_options": CustomDelegationOptions(True)},
 }
 
@@ -55,7 +55,6 @@ def test_models(case, recipe_type):
 OPTION_CASES = ("two_in_two_out", "two_partitions", "channels_last", "cpu_permute", "no_op")
 QUICK_OPTIONS = {
     ("two_in_two_out", "int8_io"),
-    ("cpu_permute", "excluded"),
     ("no_op", "no_state_dict"),
 }
 
@@ -90,6 +89,11 @@ def test_standard_route(case, recipe_type):
         build(factory), recipe_type, spec, get_calibration_inputs_fn=lambda _: examples
     )
     assert standard_export(build(factory), examples, recipe_type, spec).get_pte_buffer() == expected
+
+
+def test_a_permute_that_is_left_on_the_cpu_in_int8():
+    # Not an entry of OPTIONS: the old pipeline cannot exclude the permute of a linear layer.
+    assert_same_bytes(models.cpu_permute, PTQ, IMAGE, operators_not_to_delegate=["aten::permute"])
 
 
 def test_qat_with_a_generator_of_random_samples():

@@ -23,6 +23,12 @@ logger = logging.getLogger(__name__)
 
 _MARK = "neutron_batch_constants"
 
+# Their integers are hyperparameters, so a graph of nothing else needs no second capture.
+_LAYERS = tuple(
+    f"aten.{name}"
+    for name in ("batch_norm", "conv", "dropout", "flatten", "linear", "max_pool", "relu")
+)
+
 
 def has_fixed_batch_size(captured: GraphModule) -> bool:
     """Whether the graph reshapes to a first size of its own, not to the one that it is given."""
@@ -43,6 +49,9 @@ class BatchConstants:
 
     def mark(self, captured: GraphModule) -> GraphModule:
         """Find them: they double in a second capture at twice the batch size."""
+        calls = (node for node in captured.graph.nodes if node.op == "call_function")
+        if all(str(node.target).startswith(_LAYERS) for node in calls):
+            return captured
         twins = self._capture_at_twice_the_size()
         for node in captured.graph.nodes:
             twin = twins.get((node.name, node.target))
