@@ -98,9 +98,15 @@ def compare(job: Job, ways: list[str], repeat: int) -> list[dict[str, Cost]]:
     return runs
 
 
-def speed(repeat: int) -> None:
-    jobs = {f"{name} PTQ": Job(*models.mlperf_tiny(name)) for name in models.MLPERF_TINY}
-    jobs["conv + BatchNorm QAT"] = Job(models.conv_bn_dropout, models.IMAGE, QAT)
+def ptq(repeat: int) -> None:
+    print_ratios({name: Job(*models.mlperf_tiny(name)) for name in models.MLPERF_TINY}, repeat)
+
+
+def qat(repeat: int) -> None:
+    print_ratios({"conv + BatchNorm, QAT": Job(models.conv_bn_dropout, models.IMAGE, QAT)}, repeat)
+
+
+def print_ratios(jobs: dict[str, Job], repeat: int) -> None:
     rows = []
     for name, job in jobs.items():
         runs = compare(job, list(WAYS), repeat)
@@ -161,7 +167,7 @@ def streaming(_: int) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (speed, scaling, leaks, streaming)}
+    parts = {part.__name__: part for part in (ptq, qat, scaling, leaks, streaming)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeat", type=int, default=3)
     parser.add_argument("--only", choices=parts, action="append")
