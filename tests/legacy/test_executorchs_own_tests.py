@@ -27,7 +27,10 @@ pytestmark = pytest.mark.skipif(
 )
 
 # Tests that pass before the migration and not after it, with the reason.
-EXCEPTIONS = {}
+EXCEPTIONS = {
+    f"test_quantizer__{operator}_w_activation": "spies on calibrate_and_quantize (NM201)"
+    for operator in ("linear", "addmm", "mm", "conv")
+}
 
 
 @pytest.fixture

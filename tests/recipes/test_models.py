@@ -118,6 +118,7 @@ def not_a_program():
         (lambda: captured(models.linear()), (2, 16), InputSpecError, r"\(2, 16\).*\(1, 16\)"),
         (models.TwoInTwoOut, IMAGE, InputSpecError, r"\(1, 4, 8, 8\).*forward\(image, vector\)"),
         (models.linear, (1, 15), InputSpecError, r"\(1, 15\).*forward.*16x8"),
+        (models.linear, (1, 15), RuntimeError, "cannot be multiplied"),
     ],
 )
 def test_refused_models(model, shape, error, message):

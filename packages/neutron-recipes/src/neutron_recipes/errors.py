@@ -24,6 +24,10 @@ class InputSpecError(NeutronError, ValueError):
     """The input spec is impossible, or disagrees with the model or the example inputs."""
 
 
+class ForwardError(InputSpecError, RuntimeError):
+    """The model fails on inputs of the spec. A `RuntimeError` too, as torch's own error is."""
+
+
 class CalibrationError(NeutronError, ValueError):
     """The calibration data, or what `train_fn` did, would give wrong quantization ranges."""
 

@@ -12,7 +12,13 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 from torchao.quantization.pt2e import FakeQuantizeBase, ObserverBase
 
-from neutron_recipes.errors import ConfigTypeError, InputSpecError, ModelError, PathNotFoundError
+from neutron_recipes.errors import (
+    ConfigTypeError,
+    ForwardError,
+    InputSpecError,
+    ModelError,
+    PathNotFoundError,
+)
 from neutron_recipes.input_spec import InputSpecs, check_inputs_match, describe, get_example_input
 
 MethodLike = nn.Module | ExportedProgram | str | os.PathLike[str]
@@ -74,7 +80,7 @@ def blame_spec_if_forward_fails(module: nn.Module, specs: InputSpecs, method: st
             torch.func.functional_call(module, buffers, get_example_input(specs))
     except Exception as error:
         message = f"{_both_sides(module, specs, method)}, which fails on such inputs: {error}"
-        raise InputSpecError(message) from error
+        raise ForwardError(message) from error
 
 
 @contextlib.contextmanager
