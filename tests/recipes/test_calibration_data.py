@@ -20,7 +20,7 @@ from neutron_recipes import (
     get_random_calibration_inputs,
     to_model_input_spec,
 )
-from neutron_recipes.calibration import read_samples
+from neutron_recipes.data import read_samples
 from neutron_recipes.quantization import feeding
 from support import models
 from support.models import VECTOR, build

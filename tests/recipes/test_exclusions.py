@@ -6,7 +6,7 @@ from executorch.exir.dialects._ops import ops as exir_ops
 from torch import nn
 
 from neutron_recipes import ConfigError, NeutronRecipeConfig
-from neutron_recipes.exclusions import parse_exclusions
+from neutron_recipes.options.exclusions import parse_exclusions
 from support import models
 from support.models import IMAGE, VECTOR
 from support.programs import PTQ, backends, cpu_operators, lower, session

@@ -12,7 +12,7 @@ from executorch.runtime import Runtime
 from torch import nn
 
 from neutron_recipes import ConfigError, HostPayload, ModelError, ModelInputSpec
-from neutron_recipes.sdk.host_backend import compile_options
+from neutron_recipes.toolchain.host_backend import compile_options
 from support import HAS_REAL_SDK, models
 from support.models import IMAGE, VECTOR, build, samples
 from support.programs import (

@@ -12,7 +12,7 @@ from neutron_export.checks import require_npu
 from neutron_export.console import Console
 from neutron_export.summary import summarize
 from neutron_recipes import CpuOperator, CpuReason, Explanation, HostProgramWarning, Report
-from neutron_recipes.inspection.report import MethodReport, PteFile
+from neutron_recipes.outputs.report import MethodReport, PteFile
 
 
 @pytest.mark.parametrize("verbose", [False, True])

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from neutron_recipes import ConfigError, ConfigTypeError, OutputError, WriteError, create_report
-from neutron_recipes.inspection.writing import replacing
+from neutron_recipes.writing import replacing
 from recipes.inspection import subjects
 from support.programs import PTQ, QAT
 

@@ -12,9 +12,9 @@ from neutron_export.user_code import blaming, load_object
 from neutron_export.values import Reference
 from neutron_export.weights import load_weights
 from neutron_recipes import InputSpecError, ModelError, ModelInputSpec
-from neutron_recipes.inspection.programs import is_channels_last
-from neutron_recipes.lowering.graph_io import user_inputs
-from neutron_recipes.quantization.models import load_program
+from neutron_recipes.graph.io import user_inputs
+from neutron_recipes.inputs.models import load_program
+from neutron_recipes.programs.method import is_channels_last
 
 logger = logging.getLogger(__name__)
 

@@ -25,11 +25,11 @@ from neutron_recipes import (
     export_model,
     verify,
 )
-from neutron_recipes.calibration import read_samples
+from neutron_recipes.data import read_samples
+from neutron_recipes.inputs.models import check_model
 from neutron_recipes.inspection.litert import import_litert
 from neutron_recipes.inspection.verify import float_method
-from neutron_recipes.inspection.writing import replacing
-from neutron_recipes.quantization.models import check_model
+from neutron_recipes.writing import replacing
 
 
 class Outcome(NamedTuple):

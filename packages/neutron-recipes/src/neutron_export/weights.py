@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from neutron_recipes import ModelError
-from neutron_recipes.inspection.extras import import_extra
+from neutron_recipes.extras import import_extra
 
 # Where training scripts put the state dict in a checkpoint.
 _CHECKPOINT_KEYS = ("state_dict", "model_state_dict", "model")

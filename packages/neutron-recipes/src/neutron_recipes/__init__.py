@@ -1,18 +1,15 @@
 """ExecuTorch export recipes for NXP's Neutron NPU."""
 
-import neutron_recipes.startup  # noqa: F401
+import neutron_recipes.upstream.startup  # noqa: F401
 
 # isort: split
 from executorch.export import recipe_registry
 
-from neutron_recipes.api import export_model, lower_model
-from neutron_recipes.calibration import (
+from neutron_recipes.data import (
     GetCalibrationInputsFn,
     get_calibration_inputs_fn_from_dataset_dir,
     get_random_calibration_inputs,
 )
-from neutron_recipes.compat import recipes_are_stable
-from neutron_recipes.config import NeutronRecipeConfig
 from neutron_recipes.errors import (
     CalibrationError,
     CombinationError,
@@ -29,7 +26,7 @@ from neutron_recipes.errors import (
     SdkError,
     WriteError,
 )
-from neutron_recipes.input_spec import (
+from neutron_recipes.inputs.spec import (
     InputSpecLike,
     ModelInputSpec,
     get_example_input,
@@ -38,21 +35,24 @@ from neutron_recipes.input_spec import (
 from neutron_recipes.inspection.explain import explain
 from neutron_recipes.inspection.explanation import CpuOperator, Explanation, Operator, Partition
 from neutron_recipes.inspection.layers import LayerError
-from neutron_recipes.inspection.programs import TensorInfo
-from neutron_recipes.inspection.report import Check, Report, create_report
 from neutron_recipes.inspection.simulate import Simulator, simulate
 from neutron_recipes.inspection.verify import OutputError, Verification, verify
-from neutron_recipes.isolation import isolated_export
 from neutron_recipes.lowering.cpu_reasons import CpuReason
-from neutron_recipes.provider import (
+from neutron_recipes.options.config import NeutronRecipeConfig
+from neutron_recipes.options.recipe_type import NXPRecipeType
+from neutron_recipes.outputs.report import Check, Report, create_report
+from neutron_recipes.pipeline.api import export_model, lower_model
+from neutron_recipes.programs.method import TensorInfo
+from neutron_recipes.quantization.quantizer import get_default_quantizer
+from neutron_recipes.recipe.provider import (
     NEUTRON_RECIPE_CONFIG_KEY,
     NXPRecipeProvider,
     executorch_backend_config,
 )
-from neutron_recipes.quantization.quantizer import get_default_quantizer
-from neutron_recipes.recipe_type import NXPRecipeType
-from neutron_recipes.sdk.host_backend import HostPayload
-from neutron_recipes.sdk.kernel_selection import handle_kernel_selection
+from neutron_recipes.toolchain.host_backend import HostPayload
+from neutron_recipes.toolchain.kernel_selection import handle_kernel_selection
+from neutron_recipes.upstream import recipes_are_stable
+from neutron_recipes.upstream.isolation import isolated_export
 
 __all__ = [
     "NEUTRON_RECIPE_CONFIG_KEY",

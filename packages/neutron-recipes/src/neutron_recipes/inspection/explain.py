@@ -8,11 +8,21 @@ import torch
 from executorch.exir.lowered_backend_module import LoweredBackendModule
 from torch.fx import Node
 
-from neutron_recipes.compat.inspection import argument_names
-from neutron_recipes.inspection import provenance
-from neutron_recipes.inspection.dataflow import Dataflow, Step
+from neutron_recipes.graph import provenance
+from neutron_recipes.graph.io import user_inputs, user_outputs
+from neutron_recipes.graph.preserved_ops import PRESERVED_OPS
 from neutron_recipes.inspection.explanation import CpuOperator, Explanation, Operator, Partition
-from neutron_recipes.inspection.programs import (
+from neutron_recipes.lowering.cpu_reasons import (
+    CpuReason,
+    Verdict,
+    converts_type,
+    is_quantize,
+    operator_name,
+    recorded_verdict,
+)
+from neutron_recipes.options.recipe_type import NXPRecipeType
+from neutron_recipes.programs.dataflow import Dataflow, Step
+from neutron_recipes.programs.method import (
     Lowered,
     Method,
     TensorInfo,
@@ -22,18 +32,8 @@ from neutron_recipes.inspection.programs import (
     payload_of,
     stored_tensors,
 )
-from neutron_recipes.lowering.cpu_reasons import (
-    CpuReason,
-    Verdict,
-    converts_type,
-    is_quantize,
-    operator_name,
-    recorded_verdict,
-)
-from neutron_recipes.lowering.graph_io import user_inputs, user_outputs
-from neutron_recipes.preserved_ops import PRESERVED_OPS
-from neutron_recipes.recipe_type import NXPRecipeType
-from neutron_recipes.sdk.host_backend import partition_tag
+from neutron_recipes.toolchain.host_backend import partition_tag
+from neutron_recipes.upstream.inspection import argument_names
 
 _NOT_JUDGED = Verdict(
     CpuReason.UNKNOWN,

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from neutron_recipes.inspection.programs import TensorInfo
 from neutron_recipes.lowering.cpu_reasons import CpuReason
+from neutron_recipes.programs.method import TensorInfo
 
 REASON_LABELS = {
     CpuReason.NO_CONVERTER: "no Neutron converter",

@@ -12,15 +12,15 @@ from torchao.quantization.pt2e import (
     prepare_for_propagation_comparison,
 )
 
-from neutron_recipes.inspection import provenance
-from neutron_recipes.inspection.dataflow import Dataflow
+from neutron_recipes.graph import provenance
 from neutron_recipes.inspection.explain import step_ids
 from neutron_recipes.inspection.metrics import ErrorMeter
 from neutron_recipes.inspection.probes import Probe, place_probes, rounds_per_tensor
-from neutron_recipes.inspection.programs import Method, first_result, is_neutron
 from neutron_recipes.inspection.simulate import GraphRunner
-from neutron_recipes.isolation import isolated_export
 from neutron_recipes.lowering.cpu_reasons import operator_name
+from neutron_recipes.programs.dataflow import Dataflow
+from neutron_recipes.programs.method import Method, first_result, is_neutron
+from neutron_recipes.upstream.isolation import isolated_export
 
 # About the best that 8 bits can do. Losses count from here, or the first one would be infinite.
 _INT8_SQNR_DB = 50.0

@@ -9,10 +9,10 @@ from executorch.backends.nxp.nxp_backend import capture_fd_output
 from executorch.exir.lowered_backend_module import LoweredBackendModule
 
 from neutron_recipes.errors import ModelError
-from neutron_recipes.inspection.extras import import_extra
-from neutron_recipes.inspection.programs import payload_of
-from neutron_recipes.lowering.graph_io import user_outputs
-from neutron_recipes.sdk.host_backend import partition_tag
+from neutron_recipes.extras import import_extra
+from neutron_recipes.graph.io import user_outputs
+from neutron_recipes.programs.method import payload_of
+from neutron_recipes.toolchain.host_backend import partition_tag
 
 logger = logging.getLogger(__name__)
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 import torch
 from torch.fx import Graph, Node
 
-from neutron_recipes.inspection.dataflow import Dataflow, Step
+from neutron_recipes.graph.provenance import traced_name
 from neutron_recipes.inspection.metrics import ErrorMeter
-from neutron_recipes.inspection.programs import first_result
-from neutron_recipes.inspection.provenance import traced_name
 from neutron_recipes.lowering.cpu_reasons import is_quantize, operator_name
+from neutron_recipes.programs.dataflow import Dataflow, Step
+from neutron_recipes.programs.method import first_result
 
 # The quantizer gives the operator before one of these the activation's range, so that operator's
 # result is clipped already, and has no counterpart in the float model.

@@ -9,8 +9,9 @@ from torch.export import ExportedProgram
 from torch.fx import Interpreter, Node
 
 from neutron_recipes.errors import ConfigTypeError, InputSpecError
+from neutron_recipes.graph.io import user_inputs, user_outputs
 from neutron_recipes.inspection.litert import LiteRtPartition
-from neutron_recipes.inspection.programs import (
+from neutron_recipes.programs.method import (
     Lowered,
     Method,
     called_delegate,
@@ -18,7 +19,6 @@ from neutron_recipes.inspection.programs import (
     is_neutron,
     stored_tensors,
 )
-from neutron_recipes.lowering.graph_io import user_inputs, user_outputs
 
 Watcher = Callable[[Node, Any], None]
 

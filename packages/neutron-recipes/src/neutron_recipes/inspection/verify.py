@@ -7,21 +7,21 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
-from neutron_recipes.calibration import CalibrationData, check_data_type, read_samples
-from neutron_recipes.compat.inspection import flatten_outputs
+from neutron_recipes.data import CalibrationData, check_data_type, read_samples
 from neutron_recipes.errors import ConfigError, ModelError
-from neutron_recipes.input_spec import ModelInputSpec
-from neutron_recipes.inspection.explanation import counted
-from neutron_recipes.inspection.layers import LayerComparison, LayerError, dequantize
-from neutron_recipes.inspection.metrics import ErrorMeter
-from neutron_recipes.inspection.programs import Lowered, Method, TensorInfo
-from neutron_recipes.inspection.simulate import Simulator
-from neutron_recipes.quantization.models import (
+from neutron_recipes.inputs.models import (
     ModelLike,
     as_methods,
     check_model,
     runnable,
 )
+from neutron_recipes.inputs.spec import ModelInputSpec
+from neutron_recipes.inspection.explanation import counted
+from neutron_recipes.inspection.layers import LayerComparison, LayerError, dequantize
+from neutron_recipes.inspection.metrics import ErrorMeter
+from neutron_recipes.inspection.simulate import Simulator
+from neutron_recipes.programs.method import Lowered, Method, TensorInfo
+from neutron_recipes.upstream.inspection import flatten_outputs
 
 
 @dataclass(frozen=True)

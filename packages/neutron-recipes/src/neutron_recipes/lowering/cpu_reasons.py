@@ -19,8 +19,8 @@ from executorch.backends.nxp.neutron_partitioner import (
 from torch.export import ExportedProgram
 from torch.fx import Node
 
-from neutron_recipes.compat.inspection import refusing_check
-from neutron_recipes.sdk.host_backend import compile_options
+from neutron_recipes.toolchain.host_backend import compile_options
+from neutron_recipes.upstream.inspection import refusing_check
 
 _KEY = "neutron_cpu_verdict"
 

@@ -17,8 +17,8 @@ from executorch.exir.lowered_backend_module import LoweredBackendModule
 from torch import nn
 from torch.export import ExportedProgram
 
-from neutron_recipes.sdk.compiler import compile_partition
-from neutron_recipes.sdk.kernel_selection import KernelSelection
+from neutron_recipes.toolchain.compiler import compile_partition
+from neutron_recipes.toolchain.kernel_selection import KernelSelection
 
 logger = logging.getLogger(__name__)
 

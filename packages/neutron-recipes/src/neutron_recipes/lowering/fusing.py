@@ -10,13 +10,13 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 from torch.fx.passes.infra.pass_manager import PassManager
 
+from neutron_recipes.graph.preserved_ops import PRESERVED_OPS
 from neutron_recipes.lowering.int8_io import (
     boundary_nodes,
     is_static_dequantize,
     is_static_quantize,
 )
 from neutron_recipes.lowering.partitioning import OpsToKeep
-from neutron_recipes.preserved_ops import PRESERVED_OPS
 
 _TAG = "delegation_tag"
 

@@ -9,9 +9,9 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 from torch.fx.passes.infra.pass_base import PassResult
 
-from neutron_recipes import compat
+from neutron_recipes import upstream
 from neutron_recipes.errors import ModelError
-from neutron_recipes.lowering.graph_io import user_inputs, user_outputs
+from neutron_recipes.graph.io import user_inputs, user_outputs
 
 logger = logging.getLogger(__name__)
 
@@ -50,11 +50,11 @@ def _removal(manager: EdgeProgramManager, method: str) -> Callable[[GraphModule]
 
 
 def is_static_quantize(node: Node) -> bool:
-    return bool(node.target == compat.edge_ops.quantized_decomposed.quantize_per_tensor.default)
+    return bool(node.target == upstream.edge_ops.quantized_decomposed.quantize_per_tensor.default)
 
 
 def is_static_dequantize(node: Node) -> bool:
-    return bool(node.target == compat.edge_ops.quantized_decomposed.dequantize_per_tensor.default)
+    return bool(node.target == upstream.edge_ops.quantized_decomposed.dequantize_per_tensor.default)
 
 
 def _quantized_inputs(program: ExportedProgram, method: str) -> list[int]:

@@ -16,13 +16,13 @@ from executorch.exir.graph_module import get_control_flow_submodules
 from torch.export import ExportedProgram
 from torch.fx import Node
 
-from neutron_recipes.config import NeutronRecipeConfig
 from neutron_recipes.errors import ConfigError, ModelError
-from neutron_recipes.exclusions import Exclusion, log_surprises
+from neutron_recipes.graph.preserved_ops import PRESERVED_OPS
 from neutron_recipes.lowering.cpu_reasons import barred_nodes, record_verdicts
 from neutron_recipes.lowering.delegates import NeutronPendingBackend
-from neutron_recipes.preserved_ops import PRESERVED_OPS
-from neutron_recipes.sdk.compiler import BOARD_BACKEND_ID, HOST_BACKEND_ID
+from neutron_recipes.options.config import NeutronRecipeConfig
+from neutron_recipes.options.exclusions import Exclusion, log_surprises
+from neutron_recipes.toolchain.compiler import BOARD_BACKEND_ID, HOST_BACKEND_ID
 
 OpsToKeep = tuple[list[Any], Callable[[Node], bool] | None]
 

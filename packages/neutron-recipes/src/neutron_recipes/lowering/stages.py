@@ -11,11 +11,11 @@ from executorch.export.stages import (
     PipelineArtifact,
 )
 
-from neutron_recipes import compat
+from neutron_recipes import upstream
 
 
 def register_later_stages(session: ExportSession) -> None:
-    recipe = compat.session_recipe(session)
+    recipe = upstream.session_recipe(session)
     # Stock, this stage applies every recipe's `edge_transform_passes` a second time.
     transforms = EdgeProgramManagerTransformStage(
         edge_manager_transform_passes=recipe.lowering_recipe.edge_manager_transform_passes
@@ -44,7 +44,7 @@ class _EdgeKeepingStage(ExecutorchStage):
 
 def _copy_graphs(manager: EdgeProgramManager) -> EdgeProgramManager:
     """Copy what `to_executorch` changes, and share the weights, delegates and ETRecord."""
-    shared = [compat.etrecord_of(manager)]
+    shared = [upstream.etrecord_of(manager)]
     for method in manager.methods:
         program = manager.exported_program(method)
         modules = program.graph_module.modules()

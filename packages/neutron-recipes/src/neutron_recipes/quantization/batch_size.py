@@ -17,7 +17,7 @@ from torch.fx import GraphModule, Node
 from torch.fx.node import map_aggregate
 
 from neutron_recipes.errors import ModelError
-from neutron_recipes.input_spec import InputSpecs, get_example_input
+from neutron_recipes.inputs.spec import InputSpecs, get_example_input
 
 logger = logging.getLogger(__name__)
 

@@ -10,14 +10,14 @@ from torch import nn
 from torch.fx import GraphModule
 from tqdm import tqdm
 
-from neutron_recipes.calibration import (
+from neutron_recipes.data import (
     get_random_calibration_inputs,
     read_prepared_samples,
     read_samples,
 )
-from neutron_recipes.calibration.samples import Sample
-from neutron_recipes.config import NeutronRecipeConfig, TrainFn
+from neutron_recipes.data.samples import Sample
 from neutron_recipes.errors import CalibrationError
+from neutron_recipes.options.config import NeutronRecipeConfig, TrainFn
 
 logger = logging.getLogger(__name__)
 

@@ -19,15 +19,15 @@ from executorch.export import QuantizationRecipe
 from torch import nn
 from torch.fx import GraphModule
 
-from neutron_recipes import compat
-from neutron_recipes.calibration.samples import Sample
-from neutron_recipes.config import NeutronRecipeConfig
-from neutron_recipes.hooks import run_graph_passes
-from neutron_recipes.input_spec import check_inputs_match
+from neutron_recipes import upstream
+from neutron_recipes.data.samples import Sample
+from neutron_recipes.inputs.models import check_model, detach_from_caller
+from neutron_recipes.inputs.spec import check_inputs_match
+from neutron_recipes.options.config import NeutronRecipeConfig
+from neutron_recipes.options.hooks import run_graph_passes
 from neutron_recipes.quantization.batch_size import BatchConstants, has_fixed_batch_size
 from neutron_recipes.quantization.feeding import open_samples, train
 from neutron_recipes.quantization.hazards import warn_of_lost_settings, watch_fixed_ranges
-from neutron_recipes.quantization.models import check_model, detach_from_caller
 from neutron_recipes.quantization.quantizer import new_quantizer
 
 Step = Callable[[GraphModule], GraphModule]
@@ -86,7 +86,7 @@ class MethodQuantization:
         if self._is_qat:
             recipe.train_fn = self._train
             if self._train_fn is None:
-                recipe.post_prepare_passes.append(compat.skip_move_to_train)
+                recipe.post_prepare_passes.append(upstream.skip_move_to_train)
         recipe.pre_convert_passes.append(self._save_random_state)
         return recipe
 

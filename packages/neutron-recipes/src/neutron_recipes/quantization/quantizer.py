@@ -7,8 +7,8 @@ from executorch.backends.nxp.quantizer.neutron_quantizer import NeutronQuantizer
 from torch.fx import GraphModule
 from torchao.quantization.pt2e.quantizer import Quantizer
 
-from neutron_recipes.config import NeutronRecipeConfig
 from neutron_recipes.errors import CombinationError, ConfigError, ConfigTypeError
+from neutron_recipes.options.config import NeutronRecipeConfig
 
 
 def get_default_quantizer(target_spec: NeutronTargetSpec, use_qat: bool) -> Quantizer:

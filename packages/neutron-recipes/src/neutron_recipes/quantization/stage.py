@@ -6,30 +6,30 @@ from executorch.export import ExportSession, QuantizationRecipe, StageType
 from executorch.export.stages import PipelineArtifact, QuantizeStage
 from torch import nn
 
-from neutron_recipes import compat
-from neutron_recipes.config import NeutronRecipeConfig
+from neutron_recipes import upstream
 from neutron_recipes.errors import ConfigTypeError, unwrapping_our_errors
-from neutron_recipes.quantization.method import MethodQuantization
-from neutron_recipes.quantization.models import (
+from neutron_recipes.inputs.models import (
     blame_spec_if_forward_fails,
     check_model,
     held_in_eval_mode,
     is_quantized,
     runnable,
 )
+from neutron_recipes.options.config import NeutronRecipeConfig
+from neutron_recipes.quantization.method import MethodQuantization
 
 
 class PerMethodQuantizeStage(QuantizeStage):
     def __init__(self, session: ExportSession, config: NeutronRecipeConfig, is_qat: bool) -> None:
-        recipe = compat.session_recipe(session)
+        recipe = upstream.session_recipe(session)
         super().__init__(recipe.quantization_recipe)
         self._combined: QuantizationRecipe = recipe.quantization_recipe
-        self._stage_options = compat.quantize_stage_options(recipe)
+        self._stage_options = upstream.quantize_stage_options(recipe)
         self._config = config
         self._is_qat = is_qat
         # QAT must train the caller's parameters, not those of the copy that we are handed.
-        transformed = compat.foreign_source_transforms(recipe)
-        self._models = None if transformed else compat.session_models(session)
+        transformed = upstream.foreign_source_transforms(recipe)
+        self._models = None if transformed else upstream.session_models(session)
 
     @classmethod
     def has_run_in(cls, session: ExportSession) -> bool:
@@ -47,7 +47,7 @@ class PerMethodQuantizeStage(QuantizeStage):
                 result.context.update(quantized.context)
         if self._config.use_profiling:
             result.add_context("generate_etrecord", True)
-        compat.set_stage_result(self, result)
+        upstream.set_stage_result(self, result)
 
     def _plan(
         self, method: str, model: nn.Module, artifact: PipelineArtifact
@@ -69,7 +69,7 @@ class PerMethodQuantizeStage(QuantizeStage):
     def _quantize(
         self, method: str, model: nn.Module, plan: MethodQuantization, artifact: PipelineArtifact
     ) -> PipelineArtifact:
-        stage = compat.QuantizeStage(plan.recipe(self._combined), **self._stage_options)
+        stage = upstream.QuantizeStage(plan.recipe(self._combined), **self._stage_options)
         with held_in_eval_mode(model), unwrapping_our_errors():
             try:
                 stage.run(artifact.copy_with_new_data({method: model}))

@@ -1,0 +1,148 @@
+"""The places that samples come from: paths, iterables, datasets and random noise."""
+
+import contextlib
+import itertools
+import os
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from neutron_recipes.data.files import read_archive, read_path
+from neutron_recipes.data.samples import Record, Sample, SampleFormat
+from neutron_recipes.errors import CalibrationError, ConfigTypeError
+from neutron_recipes.inputs.spec import (
+    InputSpecLike,
+    InputSpecs,
+    ModelInputSpec,
+    to_model_input_spec,
+)
+
+CalibrationData = str | os.PathLike[str] | Iterable[Any] | torch.utils.data.Dataset[Any]
+GetCalibrationInputsFn = Callable[[InputSpecs], Iterable[Sample]]
+
+# An export that fails leaves an iterator half read, and the next must not take the rest for all.
+_started_iterators: weakref.WeakSet[Iterator[Any]] = weakref.WeakSet()
+
+
+def get_random_calibration_inputs(input_spec: InputSpecLike, num_samples: int = 4) -> list[Sample]:
+    """Return noise: enough to try an export, but never for a program that must be accurate."""
+    specs = to_model_input_spec(input_spec)
+    return [tuple(_noise(spec) for spec in specs) for _ in range(num_samples)]
+
+
+def get_calibration_inputs_fn_from_dataset_dir(
+    dataset_dir: str | os.PathLike[str],
+) -> GetCalibrationInputsFn:
+    """Return a `get_calibration_inputs_fn` that reads a folder as `calibration_data` does."""
+    check_data_type(dataset_dir)
+    return lambda input_spec: read_samples(dataset_dir, to_model_input_spec(input_spec))
+
+
+def check_data_type(data: object) -> None:
+    if isinstance(data, (str, os.PathLike)):
+        if not os.fspath(data).strip():
+            raise CalibrationError(
+                "calibration_data (dataset_dir) is an empty path. Name a file or a folder."
+            )
+    elif isinstance(data, bytes) or not (isinstance(data, Iterable) or _is_indexed(data)):
+        hint = " For a function, use get_calibration_inputs_fn." if callable(data) else ""
+        raise ConfigTypeError(
+            "Calibration data must be a path or an iterable of samples; "
+            f"got {type(data).__name__}.{hint}"
+        )
+
+
+def read_samples(
+    data: CalibrationData, specs: InputSpecs, names: Sequence[str] = ()
+) -> Iterator[Sample]:
+    """Stream `data` as contiguous input tuples of exactly the specs' shapes and types.
+
+    `names` are the model's names for its inputs, for samples that are dicts or archives. The
+    first sample is read at once, so that most mistakes show before the slow work.
+    """
+    form = SampleFormat(specs, tuple(names))
+    samples = form.regroup(_records(data, "calibration_data", form))
+    return itertools.chain([next(samples)], samples)
+
+
+def read_prepared_samples(
+    data: Any,
+    source: str,
+    specs: InputSpecs,
+    names: Sequence[str],
+    takes_any_batch: Callable[[], bool],
+) -> Iterator[Sample]:
+    """Stream samples that the caller has prepared for the model, checked but not rearranged.
+
+    The old pipeline fed these as they came, and both batch size and layout affect the ranges.
+    Batches are split only for a graph that could not run them, which is known after capture.
+    """
+    check_data_type(data)
+    form = SampleFormat(specs, tuple(names))
+    # Check early, but not a generator: it may draw random numbers, and their order matters.
+    if isinstance(data, (list, tuple)):
+        next(form.regroup(_records(data, source, form)))
+
+    def samples() -> Iterator[Sample]:
+        records = _records(data, source, form)
+        yield from form.regroup(records, keep_layout=True, keep_batches=takes_any_batch())
+
+    return samples()
+
+
+def _noise(spec: ModelInputSpec) -> torch.Tensor:
+    if spec.dtype.is_floating_point:
+        return torch.randn(spec.shape, dtype=spec.dtype)
+    # 0 and 1 are valid in any mask, and as indices into any table.
+    return torch.randint(0, 2, spec.shape, dtype=spec.dtype)
+
+
+def _is_indexed(data: object) -> bool:
+    return hasattr(data, "__getitem__") and hasattr(data, "__len__")
+
+
+def _records(data: Any, source: str, form: SampleFormat) -> Iterator[Record]:
+    if isinstance(data, (str, os.PathLike)):
+        source = os.fspath(data)
+        records = read_path(Path(data).expanduser(), form)
+    elif isinstance(data, np.lib.npyio.NpzFile):
+        assert data.zip is not None
+        records = read_archive(data.zip, source, form)
+    else:
+        records = (
+            Record(f"sample {index} of {source}", item)
+            for index, item in enumerate(_items(data, source))
+        )
+    is_empty = True
+    for record in records:
+        is_empty = False
+        yield record
+    if is_empty and isinstance(data, Iterator):
+        raise _used_up(source)
+    if is_empty:
+        raise CalibrationError(f"There are no calibration samples in {source}.")
+
+
+def _items(data: Any, source: str) -> Iterable[Any]:
+    if isinstance(data, (torch.Tensor, np.ndarray)):
+        return [data]
+    if not isinstance(data, Iterable):
+        return (data[index] for index in range(len(data)))
+    if isinstance(data, Iterator):
+        if data in _started_iterators:
+            raise _used_up(source)
+        with contextlib.suppress(TypeError):  # Built-in iterators take no weak references.
+            _started_iterators.add(data)
+    return data
+
+
+def _used_up(source: str) -> CalibrationError:
+    return CalibrationError(
+        f"There are no samples left in {source}: it is a one-shot iterator that is empty, or that "
+        "an earlier export or method used up. Pass a list, a DataLoader, or a "
+        "get_calibration_inputs_fn that makes a new iterator each time."
+    )

@@ -1,0 +1,1 @@
+"""Input specs, and the forms of a model."""

@@ -1,0 +1,174 @@
+"""The forms in which a model can be given, and the checks that each needs before capture."""
+
+import contextlib
+import inspect
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import nn
+from torch.export import ExportedProgram
+from torch.fx import GraphModule, Node
+from torchao.quantization.pt2e import FakeQuantizeBase, ObserverBase
+
+from neutron_recipes.errors import (
+    ConfigTypeError,
+    ForwardError,
+    InputSpecError,
+    ModelError,
+    PathNotFoundError,
+)
+from neutron_recipes.inputs.spec import InputSpecs, check_inputs_match, describe, get_example_input
+
+MethodLike = nn.Module | ExportedProgram | str | os.PathLike[str]
+ModelLike = MethodLike | Mapping[str, MethodLike]
+
+aten = torch.ops.aten
+# The quantizer knows the operators that models are written in, not what they decompose to.
+_DECOMPOSED = (aten.convolution.default, aten._native_batch_norm_legit_no_training.default)
+
+
+class CapturedModel(nn.Module):
+    """Hides a graph from the session, which would assume that it needs no quantizing."""
+
+    def __init__(self, captured: ExportedProgram | GraphModule) -> None:
+        super().__init__()
+        # In a tuple, so that it is no submodule: an exported graph refuses `eval()`.
+        self.hidden = (captured,)
+
+
+def as_methods(model: ModelLike) -> dict[str, nn.Module]:
+    """The model by method name, in the form that the session will quantize, in eval mode."""
+    methods = model if isinstance(model, Mapping) else {"forward": model}
+    if not methods:
+        raise ModelError("The model is an empty dict; it needs at least one method.")
+    return {name: _as_module(method) for name, method in methods.items()}
+
+
+def runnable(model: nn.Module | ExportedProgram) -> nn.Module:
+    """The module behind any form of a method."""
+    if isinstance(model, CapturedModel):
+        (model,) = model.hidden
+    return model.module(check_guards=False) if isinstance(model, ExportedProgram) else model
+
+
+def is_quantized(module: nn.Module) -> bool:
+    return isinstance(module, GraphModule) and any(
+        getattr(node.target, "namespace", None) == "quantized_decomposed"
+        for node in module.graph.nodes
+    )
+
+
+def check_model(module: nn.Module, specs: InputSpecs, method: str) -> tuple[str, ...]:
+    """Refuse a model that cannot be exported for `specs`. Return the names of its inputs."""
+    signature = inspect.signature(module.forward)
+    try:
+        arguments = signature.bind(*specs).arguments
+    except TypeError as error:
+        raise InputSpecError(f"{_both_sides(module, specs, method)}: {error}.") from None
+    if isinstance(module, GraphModule):
+        _check_graph(module, specs, method)
+    return tuple(arguments) if len(arguments) == len(specs) else ()
+
+
+def blame_spec_if_forward_fails(module: nn.Module, specs: InputSpecs, method: str) -> None:
+    """Replace the tracer's long error by a short one, if the model cannot take these inputs."""
+    try:
+        with torch.no_grad(), torch.random.fork_rng(devices=[]):
+            buffers = {name: buffer.clone() for name, buffer in module.named_buffers()}
+            torch.func.functional_call(module, buffers, get_example_input(specs))
+    except Exception as error:
+        message = f"{_both_sides(module, specs, method)}, which fails on such inputs: {error}"
+        raise ForwardError(message) from error
+
+
+@contextlib.contextmanager
+def held_in_eval_mode(module: nn.Module) -> Iterator[None]:
+    """Keep eval mode although the stage calls `train()` for QAT, then put the old modes back."""
+    modes = {each: each.training for each in module.modules()}
+    own_train = vars(module).get("train")
+    _set_eval_mode(module)
+    vars(module)["train"] = lambda mode=True: module
+    try:
+        yield
+    finally:
+        del vars(module)["train"]
+        if own_train is not None:
+            vars(module)["train"] = own_train
+        for each, was_training in modes.items():
+            each.training = was_training
+
+
+def detach_from_caller(captured: GraphModule) -> GraphModule:
+    """Give the graph its own buffers, which a stateful model changes while it calibrates."""
+    clones: dict[int, torch.Tensor] = {}
+    for module in captured.modules():
+        for name, buffer in list(module.named_buffers(recurse=False, remove_duplicate=False)):
+            setattr(module, name, clones.setdefault(id(buffer), buffer.clone()))
+    return captured
+
+
+def _set_eval_mode(module: nn.Module) -> None:
+    # An exported graph refuses: its mode is part of its operators, which `_check_graph` reads.
+    with contextlib.suppress(NotImplementedError):
+        module.eval()
+
+
+def _as_module(model: Any) -> nn.Module:
+    if isinstance(model, (str, os.PathLike)):
+        model = load_program(os.fspath(model))
+    if not isinstance(model, (nn.Module, ExportedProgram)):
+        raise ConfigTypeError(
+            "The model must be a torch.nn.Module, an ExportedProgram, the path of a .pt2 file, "
+            f"or a dict of these by method name; got {type(model).__name__}."
+        )
+    if isinstance(model, nn.Module):
+        _set_eval_mode(model)
+    return CapturedModel(model) if isinstance(model, (ExportedProgram, GraphModule)) else model
+
+
+def load_program(path: str) -> ExportedProgram:
+    if not os.path.isfile(path):
+        raise PathNotFoundError(f"The model file {path!r} does not exist.")
+    try:
+        return torch.export.load(path)
+    except Exception as error:
+        raise ModelError(f"{path} is not a program from torch.export.save.") from error
+
+
+def _both_sides(module: nn.Module, specs: InputSpecs, method: str) -> str:
+    forward = f"{type(module).__name__}.forward{inspect.signature(module.forward)}"
+    return f"input_spec is {describe(specs)}, but method {method!r} is {forward}"
+
+
+def _check_graph(module: GraphModule, specs: InputSpecs, method: str) -> None:
+    traced = [node.meta.get("val") for node in module.graph.find_nodes(op="placeholder")]
+    if all(value is not None for value in traced):
+        check_inputs_match(specs, traced, f"the inputs that method {method!r} was captured with")
+    if any(isinstance(each, (ObserverBase, FakeQuantizeBase)) for each in module.modules()):
+        raise ModelError(
+            f"Method {method!r} is prepared for quantization but not converted. "
+            "Call convert_pt2e on it, or pass the float model."
+        )
+    for node in module.graph.nodes:
+        if _trains(node):
+            raise ModelError(
+                f"Method {method!r} was captured in train mode: {node.target} is training. "
+                "Call model.eval() before torch.export.export, or pass the nn.Module."
+            )
+        if node.target in _DECOMPOSED and not is_quantized(module):
+            raise ModelError(
+                f"Method {method!r} is decomposed already ({node.target}), so it would stay float. "
+                "Pass the program from before run_decompositions, or the nn.Module."
+            )
+
+
+def _trains(node: Node) -> bool:
+    if node.op != "call_function" or getattr(node.target, "namespace", None) != "aten":
+        return False
+    name = str(node.target)
+    if "dropout" in name:
+        return bool(node.args[2:3] == (True,) and node.args[1] != 0)
+    # Without running statistics, BatchNorm has this flag set in eval mode too.
+    return "batch_norm" in name and node.args[5:6] == (True,) and node.args[3] is not None

@@ -1,0 +1,1 @@
+"""Reports and other files that describe an export."""

@@ -1,0 +1,30 @@
+"""Renders a report as one HTML page that needs no other file and runs no script."""
+
+from typing import TYPE_CHECKING
+
+import jinja2
+
+from neutron_recipes.inspection.explanation import REASON_LABELS, counted
+from neutron_recipes.outputs.drawing import ErrorPlot, GraphDrawing
+
+if TYPE_CHECKING:
+    from neutron_recipes.outputs.report import Report
+
+
+def render_page(report: "Report") -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("neutron_recipes.outputs", "templates"),
+        # Module paths, file names and options come from the user.
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.policies["json.dumps_kwargs"] = {"ensure_ascii": False}
+    return environment.get_template("report.html").render(
+        report=report,
+        reason_labels=REASON_LABELS,
+        counted=counted,
+        GraphDrawing=GraphDrawing,
+        ErrorPlot=ErrorPlot,
+    )

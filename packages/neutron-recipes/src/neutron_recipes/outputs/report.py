@@ -1,0 +1,197 @@
+"""The record of one export, as JSON or as a page."""
+
+import dataclasses
+import hashlib
+import importlib.metadata
+import json
+import math
+import os
+import platform
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from executorch.export import ExportSession
+
+from neutron_recipes.data import read_samples
+from neutron_recipes.errors import ConfigError, ConfigTypeError, NeutronError
+from neutron_recipes.graph.io import user_inputs
+from neutron_recipes.inspection.explain import explain
+from neutron_recipes.inspection.explanation import Explanation
+from neutron_recipes.inspection.verify import Verification
+from neutron_recipes.options.config import NeutronRecipeConfig, check_config
+from neutron_recipes.options.recipe_type import NXPRecipeType
+from neutron_recipes.outputs.page import render_page
+from neutron_recipes.programs.method import Lowered, Method, edge_manager
+from neutron_recipes.toolchain.compiler import HOST_BACKEND_ID
+from neutron_recipes.writing import replacing
+
+# Raised when a field is removed or changes its meaning, but not for a new field.
+FORMAT_VERSION = 1
+
+_PACKAGES = (
+    *("neutron-recipes", "executorch", "torch", "torchao"),
+    *("eiq-neutron-sdk", "ai-edge-litert"),
+)
+
+
+@dataclass(frozen=True)
+class Check:
+    """The outcome of a requirement on the export, such as `--min-sqnr`."""
+
+    name: str
+    passed: bool
+    detail: str
+
+
+@dataclass(frozen=True)
+class PteFile:
+    size: int
+    sha256: str
+
+
+@dataclass(frozen=True)
+class MethodReport:
+    calibration_sample_count: int | None
+    explanation: Explanation
+    verification: Verification | None
+
+
+@dataclass(frozen=True)
+class Report:
+    """`compiler` is "sdk" or "host", or None if nothing is delegated to Neutron."""
+
+    title: str
+    recipe: str
+    options: dict[str, Any]
+    versions: dict[str, str | None]
+    compiler: str | None
+    pte: PteFile | None
+    methods: dict[str, MethodReport]
+    checks: tuple[Check, ...] = ()
+
+    def to_json(self) -> str:
+        fields = {"format_version": FORMAT_VERSION, **_plain(self)}
+        return json.dumps(fields, indent=2, allow_nan=False) + "\n"
+
+    def to_html(self) -> str:
+        return render_page(self)
+
+    def write(self, path: str | os.PathLike[str]) -> None:
+        """Write JSON or HTML, as the path's ending says."""
+        renderers = {".json": self.to_json, ".html": self.to_html, ".htm": self.to_html}
+        render = renderers.get(Path(path).suffix.lower())
+        if render is None:
+            raise ConfigError(f"A report's name must end in .json or .html; got {path!s}.")
+        with replacing(path) as draft:
+            # A file's name can hold bytes that are no text.
+            draft.write_text(render(), encoding="utf-8", errors="backslashreplace")
+
+
+def create_report(
+    program: Lowered,
+    recipe_type: NXPRecipeType,
+    config: NeutronRecipeConfig,
+    *,
+    verification: Verification | Iterable[Verification] | None = None,
+    title: str = "Neutron export",
+) -> Report:
+    """Explain every method of an export, and record how it was made.
+
+    `verification` takes the result of `verify`, or one for each of several methods. Only a
+    session from `export_model` has a `.pte` file to record.
+    """
+    if not isinstance(recipe_type, NXPRecipeType):
+        raise ConfigTypeError(f"recipe_type must be an NXPRecipeType; got {recipe_type!r}.")
+    check_config(config)
+    names = sorted(edge_manager(program).methods)
+    verified = _by_method(verification, names)
+    methods = {
+        name: MethodReport(
+            _calibration_sample_count(Method(program, name), recipe_type, config),
+            explain(program, method=name, recipe_type=recipe_type),
+            verified.get(name),
+        )
+        for name in names
+    }
+    backends = {part.backend for each in methods.values() for part in each.explanation.partitions}
+    pte = program.get_pte_buffer() if isinstance(program, ExportSession) else None
+    return Report(
+        title=title,
+        recipe=recipe_type.name,
+        options=_options(config),
+        versions={"python": platform.python_version()} | {n: _version(n) for n in _PACKAGES},
+        compiler=None if not backends else "host" if HOST_BACKEND_ID in backends else "sdk",
+        pte=None if pte is None else PteFile(len(pte), hashlib.sha256(pte).hexdigest()),
+        methods=methods,
+    )
+
+
+def _by_method(given: object, names: list[str]) -> dict[str, Verification]:
+    if given is None:
+        return {}
+    results: list[Any] = list(given) if isinstance(given, Iterable) else [given]
+    for each in results:
+        if not isinstance(each, Verification):
+            raise ConfigTypeError(f"verification takes results of verify; got {each!r}.")
+        if each.method not in names:
+            raise ConfigError(f"verification is of {each.method!r}, but the program has {names}.")
+    return {each.method: each for each in results}
+
+
+def _calibration_sample_count(
+    method: Method, recipe_type: NXPRecipeType, config: NeutronRecipeConfig
+) -> int | None:
+    """None where the data was not used, or where reading it again would run the user's code."""
+    data = config.value_for("calibration_data", method.name)
+    is_trained = recipe_type.is_qat and config.value_for("train_fn", method.name) is not None
+    is_stored = isinstance(data, (str, os.PathLike, list, tuple, torch.Tensor, np.ndarray))
+    if is_trained or not is_stored:
+        return None
+    names = [node.name for node in user_inputs(method.program)]
+    try:
+        return sum(1 for _ in read_samples(data, config.input_spec_for(method.name), names))
+    except NeutronError:
+        return None
+
+
+def _options(config: NeutronRecipeConfig) -> dict[str, Any]:
+    values = {field.name: getattr(config, field.name) for field in dataclasses.fields(config)}
+    values["input_spec"] = config.input_specs
+    values["operators_not_to_delegate"] = [each.text for each in config.exclusions] or None
+    values["calibration_data"] = _data_source(config.calibration_data)
+    return {name: _plain(value) for name, value in values.items()}
+
+
+def _data_source(data: object) -> object:
+    """A path or the name of a type, and never the samples themselves."""
+    if isinstance(data, dict):
+        return {method: _data_source(each) for method, each in data.items()}
+    return data if data is None or isinstance(data, (str, os.PathLike)) else type(data).__name__
+
+
+def _plain(value: Any) -> Any:
+    """`value` in the types of JSON."""
+    if callable(value):
+        return getattr(value, "__qualname__", type(value).__name__)
+    if dataclasses.is_dataclass(value):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, Mapping):
+        return {key: _plain(each) for key, each in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_plain(each) for each in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    if value is None or isinstance(value, (str, int, float)):
+        return value
+    return os.fspath(value) if isinstance(value, os.PathLike) else str(value).removeprefix("torch.")
+
+
+def _version(package: str) -> str | None:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return None

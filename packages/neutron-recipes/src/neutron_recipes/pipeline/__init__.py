@@ -1,0 +1,1 @@
+"""A model's whole path, from capture to a program."""

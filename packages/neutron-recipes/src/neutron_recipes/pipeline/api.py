@@ -1,0 +1,100 @@
+"""A whole export in one call."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import TypeAlias
+
+from executorch.exir import EdgeProgramManager
+from executorch.export import ExportRecipe, ExportSession, RecipeType, StageType
+
+from neutron_recipes import upstream
+from neutron_recipes.data import get_random_calibration_inputs
+from neutron_recipes.errors import CombinationError, ConfigTypeError
+from neutron_recipes.inputs.models import ModelLike, as_methods
+from neutron_recipes.inputs.spec import get_example_input
+from neutron_recipes.options.config import NeutronRecipeConfig, check_config
+from neutron_recipes.options.recipe_type import NXPRecipeType
+from neutron_recipes.pipeline.combination import check_no_torchao_recipe
+from neutron_recipes.recipe.provider import NEUTRON_RECIPE_CONFIG_KEY
+from neutron_recipes.upstream.isolation import isolated_export
+
+OtherRecipes: TypeAlias = ExportRecipe | RecipeType | Iterable[ExportRecipe | RecipeType]
+
+_STAGES_TO_EDGE = (
+    StageType.SOURCE_TRANSFORM,
+    StageType.QUANTIZE,
+    StageType.TORCH_EXPORT,
+    StageType.TO_EDGE_TRANSFORM_AND_LOWER,
+    StageType.EDGE_PROGRAM_MANAGER_TRANSFORM,
+)
+
+
+def export_model(
+    model: ModelLike,
+    recipe_type: NXPRecipeType,
+    config: NeutronRecipeConfig,
+    *,
+    combine_with: OtherRecipes = (),
+) -> ExportSession:
+    """Export `model` and return the finished session. The model is left in eval mode.
+
+    `model` is a module, an `ExportedProgram`, the path of a `.pt2` file, or a dict of these by
+    method name. `combine_with` holds other backends' recipes, which take what Neutron leaves.
+    """
+    return _run(model, recipe_type, config, combine_with, stages=None)
+
+
+def lower_model(
+    model: ModelLike,
+    recipe_type: NXPRecipeType,
+    config: NeutronRecipeConfig,
+    *,
+    combine_with: OtherRecipes = (),
+) -> EdgeProgramManager:
+    """Like `export_model`, but stop before `to_executorch()` and return the edge program."""
+    session = _run(model, recipe_type, config, combine_with, stages=list(_STAGES_TO_EDGE))
+    return session.get_stage_artifacts()[_STAGES_TO_EDGE[-1]].data
+
+
+def _run(
+    model: ModelLike,
+    recipe_type: NXPRecipeType,
+    config: NeutronRecipeConfig,
+    combine_with: OtherRecipes,
+    stages: list[StageType] | None,
+) -> ExportSession:
+    if not isinstance(recipe_type, NXPRecipeType):
+        raise ConfigTypeError(
+            f"recipe_type must be a neutron_recipes.NXPRecipeType; got {recipe_type!r}."
+        )
+    check_config(config)
+    if config.calibration_data is None and config.get_calibration_inputs_fn is None:
+        config = dataclasses.replace(
+            config, get_calibration_inputs_fn=get_random_calibration_inputs
+        )
+    with isolated_export():
+        own = ExportRecipe.get_recipe(recipe_type, **{NEUTRON_RECIPE_CONFIG_KEY: config})
+        recipe = _combine(own, combine_with)
+        recipe.pipeline_stages = stages
+        if not upstream.foreign_source_transforms(recipe):
+            # Nothing changes the model in that stage, so it need not be copied.
+            recipe.source_transform_in_place = True
+        methods = as_methods(model)
+        examples = {name: [get_example_input(config.input_spec_for(name))] for name in methods}
+        session = ExportSession(methods, examples, recipe)
+        session.export()
+    return session
+
+
+def _combine(own: ExportRecipe, combine_with: OtherRecipes) -> ExportRecipe:
+    recipes = [own]
+    for other in combine_with if isinstance(combine_with, Iterable) else [combine_with]:
+        if not isinstance(other, (ExportRecipe, RecipeType)):
+            raise ConfigTypeError(f"combine_with takes recipes or recipe types; got {other!r}.")
+        recipes.append(ExportRecipe.get_recipe(other) if isinstance(other, RecipeType) else other)
+    try:
+        combined = ExportRecipe.combine(recipes)
+    except ValueError as error:
+        raise CombinationError(f"combine_with: {error}") from error
+    check_no_torchao_recipe(combined)
+    return combined

@@ -1,0 +1,1 @@
+"""ExecuTorch's standard route: the provider, and the adapter to our pipeline."""

@@ -1,0 +1,47 @@
+"""Keeps an export from disturbing, or being disturbed by, the rest of the process."""
+
+import contextlib
+import logging
+import threading
+import warnings
+from collections.abc import Iterator
+
+from neutron_recipes import upstream
+
+# torch.export keeps global state: two threads in it at once both fail, and so do later exports.
+EXPORT_LOCK = threading.RLock()
+
+# ExecuTorch logs these about its own code on every export. No caller can act on them.
+_NOISE = {
+    "": "Disabled validating the partitioner.",
+    "executorch.exir.pass_manager": "PassManager is deprecated.",
+}
+
+
+@contextlib.contextmanager
+def isolated_export() -> Iterator[None]:
+    """Run one export at a time, and leave logging and the warning filters as they were."""
+    with EXPORT_LOCK, warnings.catch_warnings(), _logging_restored():
+        warnings.simplefilter("ignore", upstream.ExperimentalWarning)
+        # ExecuTorch's use of deprecated functions would stop an export under `-W error`.
+        warnings.filterwarnings("ignore", category=DeprecationWarning, module=r"executorch\.")
+        yield
+
+
+@contextlib.contextmanager
+def _logging_restored() -> Iterator[None]:
+    with contextlib.ExitStack() as cleanup:
+        if not logging.root.handlers:
+            # Without a handler, ExecuTorch's calls of `logging.info` install one for good.
+            handler = logging.StreamHandler()
+            handler.setFormatter(logging.Formatter(logging.BASIC_FORMAT))
+            logging.root.addHandler(handler)
+            cleanup.callback(logging.root.removeHandler, handler)
+        for name, opening in _NOISE.items():
+
+            def is_useful(record: logging.LogRecord, opening: str = opening) -> bool:
+                return not str(record.msg).startswith(opening)
+
+            logging.getLogger(name).addFilter(is_useful)
+            cleanup.callback(logging.getLogger(name).removeFilter, is_useful)
+        yield
