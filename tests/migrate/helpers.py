@@ -2,9 +2,9 @@
 
 from textwrap import dedent
 
-from neutron_migrate.diagnostics import Findings
-from neutron_migrate.jobs import Job, run_job
-from neutron_migrate.options import Options
+from neutron_migrate.model.diagnostics import Findings
+from neutron_migrate.model.options import Options
+from neutron_migrate.project.jobs import Job, run_job
 
 OLD = "executorch.backends.nxp.tests.executorch_pipeline"
 EDGE = "to_quantized_edge_program"

@@ -16,7 +16,6 @@ from migrate.helpers import (
     assert_unchanged,
     migrate,
 )
-from neutron_migrate.rewrite.calls import CallWriter
 
 LONG_BEFORE = f"{IMPORT_EDGE}\n# é\nexported = {EDGE}(m, s).exported_program()"
 LONG_AFTER = (
@@ -47,7 +46,7 @@ def test_output_that_does_not_parse_is_discarded(monkeypatch):
 
 
 def test_a_crash_is_a_failure_of_that_file(monkeypatch):
-    monkeypatch.delattr(CallWriter, "to_recipe")
+    monkeypatch.delattr("neutron_migrate.rewrite.uses.to_recipe")
     assert_unchanged(BEFORE, "NM905")
 
 

@@ -12,8 +12,8 @@ import pytest
 from migrate.helpers import AFTER, BEFORE, EDGE, IMPORT_EDGE, LOWER, OLD
 from neutron_migrate import __version__
 from neutron_migrate.cli import main
-from neutron_migrate.files import SIZE_LIMITS
-from neutron_migrate.settings import configured_line_length
+from neutron_migrate.project.files import SIZE_LIMITS
+from neutron_migrate.project.settings import configured_line_length
 
 VALUE = f"{IMPORT_EDGE}\ng = {EDGE}\n"
 NOTEBOOK = json.dumps({"cells": [{"cell_type": "code", "source": VALUE}]})

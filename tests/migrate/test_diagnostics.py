@@ -18,7 +18,7 @@ from migrate.helpers import (
     assert_unchanged,
     migrate,
 )
-from neutron_migrate.diagnostics import Code
+from neutron_migrate.model.diagnostics import Code
 
 CALL = f"{EDGE}(m, s)"
 SKIP = "# neutron-migrate: skip"

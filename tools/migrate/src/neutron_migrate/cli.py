@@ -6,51 +6,21 @@ import sys
 from collections.abc import Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import closing
-from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
-from neutron_migrate import __version__, api
-from neutron_migrate.borrowers import Borrowers
-from neutron_migrate.diagnostics import FileError
-from neutron_migrate.discovery import discover
-from neutron_migrate.files import read_file, read_stream, replace_file
-from neutron_migrate.jobs import Job, Outcome, mentions_old_api, run_job, run_jobs
-from neutron_migrate.options import Options
-from neutron_migrate.report import Report, unified_diff
-from neutron_migrate.settings import configured_line_length
+from neutron_migrate import __version__
+from neutron_migrate.flags import add_migration_arguments
+from neutron_migrate.model.diagnostics import FileError
+from neutron_migrate.project.borrowers import Borrowers
+from neutron_migrate.project.context import options_for
+from neutron_migrate.project.discovery import discover
+from neutron_migrate.project.files import read_file, read_stream, replace_file
+from neutron_migrate.project.jobs import Job, Outcome, mentions_old_api, run_job, run_jobs
+from neutron_migrate.project.report import Report, unified_diff
 
 _INTERRUPTED = 130
 _CLEAR_LINE = "\r\x1b[K"
-
-
-def add_migration_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--to",
-        choices=("recipes", "legacy"),
-        default="recipes",
-        help="rewrite calls to recipes (the default), or only swap the imports for neutron_legacy",
-    )
-    parser.add_argument(
-        "--from-version",
-        type=lambda version: ".".join(version.split(".")[:2]),
-        choices=api.RELEASES,
-        metavar="X.Y",
-        help=f"the ExecuTorch release that the code was written for: {', '.join(api.RELEASES)}",
-    )
-
-
-def options_for(path: str, to: str, from_version: str | None, borrowers: Borrowers) -> Options:
-    folders = Path(path).resolve().parents
-    return Options(
-        to="legacy" if to == "legacy" else "recipes",
-        from_version=from_version,
-        line_length=configured_line_length(folders[0]),
-        is_package_init=Path(path).stem == "__init__",
-        is_in_executorch_tests=any((f / f"{api.PIPELINE_BASENAME}.py").exists() for f in folders),
-        imported_elsewhere=borrowers.imported_from(path),
-        patched_elsewhere=borrowers.patched_in(path),
-    )
 
 
 def _parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:

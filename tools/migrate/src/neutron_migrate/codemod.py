@@ -5,10 +5,11 @@ import argparse
 import libcst as cst
 from libcst.codemod import CodemodCommand, CodemodContext, SkipFile
 
-from neutron_migrate.borrowers import Borrowers
-from neutron_migrate.cli import add_migration_arguments, options_for
 from neutron_migrate.documents.python import migrate
-from neutron_migrate.report import format_diagnostic
+from neutron_migrate.flags import add_migration_arguments
+from neutron_migrate.project.borrowers import Borrowers
+from neutron_migrate.project.context import options_for
+from neutron_migrate.project.report import format_diagnostic
 
 
 class MigrateCommand(CodemodCommand):

@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 
 from markdown_it import MarkdownIt
 
-from neutron_migrate.diagnostics import Findings
 from neutron_migrate.documents.snippets import Snippet, migrate_snippets
-from neutron_migrate.options import Options
-from neutron_migrate.pragmas import PRAGMA
-from neutron_migrate.source import Hunk, apply_hunks, split_lines, without_end
+from neutron_migrate.model.diagnostics import Findings
+from neutron_migrate.model.options import Options
+from neutron_migrate.text.edits import Hunk, apply_hunks
+from neutron_migrate.text.pragmas import PRAGMA
+from neutron_migrate.text.source import split_lines, without_end
 
 _PYTHON = re.compile(r"(\{code-cell\}\s*|\{\s*\.?)?(i?python3?|py3?)\b", re.IGNORECASE)
 # Not rewritten, but read for uses of the old API.

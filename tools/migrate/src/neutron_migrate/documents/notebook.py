@@ -9,10 +9,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from neutron_migrate.diagnostics import Code, FileError, Findings
 from neutron_migrate.documents.snippets import Snippet, migrate_snippets
-from neutron_migrate.options import Options
-from neutron_migrate.source import apply_hunks, split_lines, without_end
+from neutron_migrate.model.diagnostics import Code, FileError, Findings
+from neutron_migrate.model.options import Options
+from neutron_migrate.text.edits import apply_hunks
+from neutron_migrate.text.source import split_lines, without_end
 
 _PUNCTUATION = re.compile(r"[\s,:]*")
 _DECODER = json.JSONDecoder()

@@ -1,9 +1,10 @@
 """A file that is Python throughout."""
 
-from neutron_migrate.core import migrate_lines
-from neutron_migrate.diagnostics import Findings
-from neutron_migrate.options import Options
-from neutron_migrate.source import apply_hunks, split_lines, without_end
+from neutron_migrate.model.diagnostics import Findings
+from neutron_migrate.model.options import Options
+from neutron_migrate.rewrite.module import migrate_lines
+from neutron_migrate.text.edits import apply_hunks
+from neutron_migrate.text.source import split_lines, without_end
 
 
 def migrate(text: str, options: Options) -> tuple[str, Findings]:

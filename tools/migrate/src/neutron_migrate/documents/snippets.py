@@ -5,10 +5,11 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from neutron_migrate.core import migrate_lines
-from neutron_migrate.diagnostics import Diagnostic, Findings
-from neutron_migrate.options import Options
-from neutron_migrate.source import Fragment, Hunk, parse
+from neutron_migrate.model.diagnostics import Diagnostic, Findings
+from neutron_migrate.model.options import Options
+from neutron_migrate.rewrite.module import migrate_lines
+from neutron_migrate.text.edits import Hunk
+from neutron_migrate.text.source import Fragment, parse
 
 _MAGIC = re.compile(
     r"""(?P<indentation>\s*)

@@ -10,9 +10,9 @@ from collections.abc import Iterator, Sequence
 
 import libcst as cst
 
-from neutron_migrate.layout import Item, Listing
-from neutron_migrate.scopes import ImportStatement
-from neutron_migrate.source import Source
+from neutron_migrate.text.edits import Draft
+from neutron_migrate.text.layout import Item, Listing
+from neutron_migrate.text.source import ImportStatement, Source
 
 _PLACEHOLDER = "_"
 _PRINTER = cst.Module(body=[])
@@ -20,8 +20,9 @@ _PRINTER = cst.Module(body=[])
 _COMMENT = re.compile(r"#.*")
 
 
-def read_call(call: ast.Call, source: Source) -> Listing:
+def read_call(call: ast.Call, draft: Draft) -> Listing:
     """The arguments of a call with no `*`, with the edits already made inside them."""
+    source = draft.source
     spans = [source.span(value) for value in (*call.args, *(k.value for k in call.keywords))]
     position, end = source.span(call)
     skeleton = []
@@ -35,13 +36,14 @@ def read_call(call: ast.Call, source: Source) -> Listing:
     for argument, (start, stop) in zip(node.args, spans, strict=True):
         brackets = _code(argument.value)
         hole = _COMMENT.sub(lambda comment: " " * len(comment[0]), brackets).index(_PLACEHOLDER)
-        text = brackets[:hole] + source.edited(start, stop) + brackets[hole + 1 :]
+        text = brackets[:hole] + draft.text(start, stop) + brackets[hole + 1 :]
         item = Item(
             text, above=_comments(argument.equal), indentation=source.indentation(start - hole)
         )
+        item.has_brackets = brackets != _PLACEHOLDER
         item.bracketed_comments = _COMMENT.findall(brackets)
         items.append(item)
-    listing = Listing(source.edited(*source.span(call.func)), items)
+    listing = Listing(draft.text(*source.span(call.func)), items)
     listing.one_per_line = isinstance(node.args[-1].comma, cst.Comma) and "\n" in _code(node)
     gaps = [_code(argument.comma) + _code(argument.whitespace_after_arg) for argument in node.args]
     callee = _code(node.func) + _code(node.whitespace_after_func)

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from neutron_migrate.source import Source
+from neutron_migrate.text.source import Source
 
 _USUAL_LINE_LENGTHS = (88, 100, 120)
 _PEP8_LINE_LENGTH = 79
@@ -64,6 +64,7 @@ class Item:
     beside: str = ""
     indentation: str = ""
     """Of the line where a value of several lines used to begin."""
+    has_brackets: bool = False
     bracketed_comments: list[str] = field(default_factory=list)
     """Those that are part of the value's text, inside its own brackets."""
 
@@ -131,6 +132,19 @@ def render_one_per_line(listing: Listing, style: Style, indentation: str) -> str
         lines += [inner + comment for comment in item.above]
         lines.append(with_comment(f"{inner}{item.lead}{text},", item.beside))
     return _bracket(listing, lines + [inner + comment for comment in listing.closing], indentation)
+
+
+def render_import(listing: Listing, style: Style, indentation: str, shares_line: bool) -> str:
+    if not listing.head.startswith("from") or listing.items[0].value == "*":
+        comments = [c for item in listing.items for c in item.comments] + listing.closing
+        line = listing.head + ", ".join(str(item.value) for item in listing.items)
+        return f"\n{indentation}".join([*comments, with_comment(line, listing.opening)])
+    names = listing.flat_items()
+    if names is not None and not (shares_line and listing.opening):
+        line = listing.head + names
+        if shares_line or style.fits(indentation + line):
+            return with_comment(line, listing.opening)
+    return render_one_per_line(listing, style, indentation)
 
 
 def with_comment(code: str, comment: str) -> str:

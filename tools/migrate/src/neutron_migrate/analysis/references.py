@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from neutron_migrate import api
-from neutron_migrate.scopes import ImportStatement, Scope, Scopes, local_name
-from neutron_migrate.source import Fragment
+from neutron_migrate.analysis.scopes import Scope, Scopes, local_name
+from neutron_migrate.model import api
+from neutron_migrate.text.source import Fragment, ImportStatement
 
 DOTTED_NAME = re.compile(r"(?<![\w.])[^\W\d]\w*(?:\.\w+)*")
 _DOCTEST_LINE = re.compile(r"^\s*(?:>>>|\.\.\.) (.*)", re.MULTILINE)

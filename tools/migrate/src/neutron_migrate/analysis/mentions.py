@@ -5,11 +5,12 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from neutron_migrate import api
-from neutron_migrate.diagnostics import Code
-from neutron_migrate.references import Reference, Usage, last_name
-from neutron_migrate.scopes import Scopes
-from neutron_migrate.source import Fragment, Located
+from neutron_migrate.analysis.facts import Remark
+from neutron_migrate.analysis.references import Reference, Usage, last_name
+from neutron_migrate.analysis.scopes import Scopes
+from neutron_migrate.model import api
+from neutron_migrate.model.diagnostics import Code
+from neutron_migrate.text.source import Fragment, Located
 
 _MOCKERS = {"patch", "object", "multiple", "spy", "spy_on", "setattr", "delattr"}
 _TARGET = re.compile(rf"({re.escape(api.PIPELINE)}|{api.LEGACY})\.(\w+)[\w.]*")
@@ -18,10 +19,7 @@ _BYPASSED = "calibrate_and_quantize"
 
 
 @dataclass(frozen=True)
-class Mention:
-    place: Located | Fragment
-    code: Code
-    message: str
+class Mention(Remark):
     mocked: str | None = None
     module: str = api.PIPELINE
 

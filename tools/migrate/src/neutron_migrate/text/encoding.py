@@ -6,7 +6,7 @@ import tokenize
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 
-from neutron_migrate.diagnostics import Code, FileError
+from neutron_migrate.model.diagnostics import Code, FileError
 
 # UTF-32 first: its little-endian mark begins with UTF-16's.
 _MARKS = {

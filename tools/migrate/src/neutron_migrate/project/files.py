@@ -6,8 +6,8 @@ import stat
 import tempfile
 from typing import BinaryIO
 
-from neutron_migrate.diagnostics import Code, FileError
-from neutron_migrate.discovery import kind_of
+from neutron_migrate.model.diagnostics import Code, FileError
+from neutron_migrate.project.discovery import kind_of
 
 _MEGABYTE = 1_000_000
 # A notebook's outputs make it large, but they are never parsed as code.

@@ -10,9 +10,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from neutron_migrate import api
+from neutron_migrate.model import api
+from neutron_migrate.text.source import ImportStatement
 
-ImportStatement = ast.Import | ast.ImportFrom
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda | ast.ClassDef
 _Place = tuple[int, int]
 _Leaf = ast.Name | ast.Constant

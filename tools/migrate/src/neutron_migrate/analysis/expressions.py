@@ -4,7 +4,7 @@ import ast
 from collections.abc import Collection
 from enum import IntEnum
 
-from neutron_migrate.references import last_name
+from neutron_migrate.analysis.references import last_name
 
 
 class Effect(IntEnum):

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import chain, count
 
-from neutron_migrate import api
-from neutron_migrate.references import DOTTED_NAME
-from neutron_migrate.scopes import Scope, Scopes
-from neutron_migrate.source import Fragment
+from neutron_migrate.analysis.facts import Facts
+from neutron_migrate.analysis.plan import Plan
+from neutron_migrate.analysis.references import DOTTED_NAME
+from neutron_migrate.analysis.scopes import Scope
+from neutron_migrate.model import api
 
 
 @dataclass(frozen=True)
@@ -27,25 +28,21 @@ class NewImport:
         return name if name == self.local and not self.is_re_export else f"{name} as {self.local}"
 
 
-def new_home(symbol: str, to: str) -> tuple[str, str]:
-    if to == "recipes" and symbol in api.RECIPE_HELPERS:
-        return api.RECIPES, api.RECIPE_HELPERS[symbol]
-    return api.LEGACY, symbol
-
-
 class Names:
     """A name is free if nothing in the file, in any scope, means something else by it."""
 
-    def __init__(
-        self, scopes: Scopes, fragments: Sequence[Fragment], moving: dict[ast.AST, tuple[str, str]]
-    ) -> None:
-        """`moving` holds the old imports that keep their name, with where each ends up."""
-        self._scopes = scopes
-        self._moving = moving
+    def __init__(self, facts: Facts, plan: Plan) -> None:
+        self._scopes = scopes = facts.scopes
+        self._moving: dict[ast.AST, tuple[str, str]] = {
+            old.alias: api.new_home(old.symbol, facts.options.to)
+            for old in facts.usage.imports.values()
+            if old.symbol and old not in plan.staying
+        }
+        """The old imports that keep their name, with where each ends up."""
         self._users: dict[str, set[Scope]] = defaultdict(set)
         for name, scope in scopes.uses:
             self._users[name.id].add(scope)
-        for fragment in fragments:
+        for fragment in facts.fragments:
             for dotted in DOTTED_NAME.findall(fragment.text):
                 self._users[dotted.partition(".")[0]].add(scopes.module)
 

@@ -8,11 +8,11 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from importlib import import_module
 
-from neutron_migrate import api
-from neutron_migrate.diagnostics import Code, Diagnostic, FileError, Findings
-from neutron_migrate.discovery import kind_of
-from neutron_migrate.encoding import Decoded, searchable
-from neutron_migrate.options import Options
+from neutron_migrate.model import api
+from neutron_migrate.model.diagnostics import Code, Diagnostic, FileError, Findings
+from neutron_migrate.model.options import Options
+from neutron_migrate.project.discovery import kind_of
+from neutron_migrate.text.encoding import Decoded, searchable
 
 # Below this, starting processes costs more than it saves.
 _BYTES_FOR_EACH_WORKER = 200_000
@@ -68,7 +68,7 @@ def run_jobs(jobs: Sequence[Job]) -> Generator[Outcome, None, None]:
     if workers < 2:
         yield from map(run_job, jobs)
         return
-    import_module("neutron_migrate.core")  # Once, for all forked workers.
+    import_module("neutron_migrate.rewrite.module")  # Once, for all forked workers.
     ignore_interrupts = (signal.SIGINT, signal.SIG_IGN)
     pool = ProcessPoolExecutor(workers, initializer=signal.signal, initargs=ignore_interrupts)
     try:

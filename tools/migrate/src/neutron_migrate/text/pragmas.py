@@ -5,7 +5,7 @@ import re
 import tokenize
 from dataclasses import dataclass
 
-from neutron_migrate.source import Fragment, Located
+from neutron_migrate.text.source import Fragment, Located
 
 PRAGMA = re.compile(r"neutron-migrate:\s*skip(-file)?(?![\w-])")
 

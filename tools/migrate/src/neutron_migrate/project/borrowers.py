@@ -8,7 +8,7 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
-from neutron_migrate import api
+from neutron_migrate.model import api
 
 _FUNCTION = "|".join(api.SUCCESSORS)
 _FUNCTION_NAME = re.compile(rf"\b(?:{_FUNCTION})\b")

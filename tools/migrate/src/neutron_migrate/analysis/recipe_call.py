@@ -5,11 +5,11 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import combinations, permutations
 
-from neutron_migrate import api
-from neutron_migrate.arguments import Argument
-from neutron_migrate.diagnostics import Code, Refusal
-from neutron_migrate.expressions import Effect, can_swap, effect_of
-from neutron_migrate.references import last_name
+from neutron_migrate.analysis.arguments import Argument
+from neutron_migrate.analysis.expressions import Effect, can_swap, effect_of
+from neutron_migrate.analysis.references import last_name
+from neutron_migrate.model import api
+from neutron_migrate.model.diagnostics import Code, Refusal
 
 PARAMETERS = ("model", "recipe_type", "config")
 _FLAG_DEFAULTS = {"use_qat": False, "delegate_to_npu": True}

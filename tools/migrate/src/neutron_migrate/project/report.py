@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from neutron_migrate.diagnostics import Code, Diagnostic
-from neutron_migrate.jobs import Outcome
+from neutron_migrate.model.diagnostics import Code, Diagnostic
+from neutron_migrate.project.jobs import Outcome
 
 JSON_VERSION = 1
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")

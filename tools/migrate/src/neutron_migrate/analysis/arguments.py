@@ -3,9 +3,9 @@
 import ast
 from dataclasses import dataclass
 
-from neutron_migrate import api
-from neutron_migrate.diagnostics import Code, Refusal
-from neutron_migrate.references import last_name
+from neutron_migrate.analysis.references import last_name
+from neutron_migrate.model import api
+from neutron_migrate.model.diagnostics import Code, Refusal
 
 
 @dataclass(frozen=True)

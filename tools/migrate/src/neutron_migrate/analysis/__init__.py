@@ -1,0 +1,1 @@
+"""Reads one module, and decides what becomes of each use and import. Edits nothing."""

@@ -1,0 +1,58 @@
+"""Finds the reasons to keep an old import that lie outside its uses."""
+
+import ast
+from dataclasses import dataclass
+
+from neutron_migrate.analysis.facts import Facts
+from neutron_migrate.analysis.references import Form, OldImport
+from neutron_migrate.analysis.scopes import local_name
+from neutron_migrate.analysis.verdicts import internal_name, release_of
+from neutron_migrate.model import api
+from neutron_migrate.model.diagnostics import Code, Refusal
+
+
+@dataclass(frozen=True)
+class ImportVerdict:
+    stays: bool = False
+    """It must go on naming the module that it names now."""
+    is_exported: bool = False
+    """Its name must go on existing."""
+    problem: Refusal | None = None
+    is_opted_out: bool = False
+
+
+def is_opted_out(old: OldImport, facts: Facts) -> bool:
+    ends = {old.statement.lineno, old.statement.end_lineno}
+    return facts.pragmas.cover(old.alias) or not facts.pragmas.lines.isdisjoint(ends)
+
+
+def decide_import(old: OldImport, facts: Facts) -> ImportVerdict:
+    if old.form is Form.PACKAGE:
+        return ImportVerdict(stays=True)
+    if is_opted_out(old, facts):
+        return ImportVerdict(stays=True, is_opted_out=not old.references)
+    if old.symbol and old.symbol not in api.LEGACY_NAMES:
+        return ImportVerdict(stays=True, problem=internal_name(old.symbol))
+    if old.also_provides:
+        message = f"`{old.also_provides.id}` may rely on this import of the old module"
+        return ImportVerdict(stays=True, problem=Refusal(Code.INTERNAL_NAME, message))
+    if (not old.symbol or old.symbol in api.SUCCESSORS) and (why := _why_exported(old, facts)):
+        stays = release_of(old.module, facts.options) in api.OLDER_RELEASES
+        problem = Refusal(Code.RE_EXPORT, f"`{old.alias.name}` {why}")
+        return ImportVerdict(
+            stays, True, problem if stays or facts.options.to == "recipes" else None
+        )
+    return ImportVerdict()
+
+
+def _why_exported(old: OldImport, facts: Facts) -> str | None:
+    names = api.LEGACY_NAMES if old.form is Form.STAR else {local_name(old.alias)}
+    if not old.references:
+        return "is not used here, so it may be a re-export or a test for the module"
+    if old.scope is facts.scopes.module:
+        if not facts.options.imported_elsewhere.isdisjoint(names):
+            return "is imported from this module by another file"
+        is_public = facts.options.is_package_init or not facts.dunder_all.isdisjoint(names)
+        if is_public or (old.symbol and old.alias.asname == old.symbol):
+            return "is re-exported"
+    return "is a class attribute" if isinstance(old.scope.node, ast.ClassDef) else None

@@ -1,0 +1,1 @@
+"""A run over many files: finding, reading and writing them, and the report."""
