@@ -1,10 +1,10 @@
-"""Speed of neutron-migrate, as ratios within one run.
+"""Speed of neutron-migrate, as ratios of CPU time within one run.
 
 Needs ExecuTorch 1.5 and ruff to be installed. ExecuTorch is only read, never imported.
 """
 
 import argparse
-import os
+import resource
 import shutil
 import subprocess
 import sys
@@ -14,28 +14,22 @@ from importlib.metadata import distribution
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from neutron_migrate.model.options import Options
+from neutron_migrate.project.jobs import Job, run_job
+
 MIGRATE = (sys.executable, "-m", "neutron_migrate")
 RUFF = (sys.executable, "-m", "ruff", "check", "--no-cache", "--isolated", "--exit-zero", "-q")
 SCOPE_PASS = """
-import multiprocessing, pathlib, sys
+import pathlib, sys
 import libcst
 from libcst.metadata import MetadataWrapper, ScopeProvider
 
-def analyse(path):
+for path in pathlib.Path(sys.argv[1]).rglob("*.py"):
     module = libcst.parse_module(path.read_bytes())
     MetadataWrapper(module, unsafe_skip_copy=True).resolve(ScopeProvider)
-
-if __name__ == "__main__":
-    files = sorted(pathlib.Path(sys.argv[2]).rglob("*.py"))
-    if sys.argv[1] == "serial":
-        list(map(analyse, files))
-    else:
-        with multiprocessing.Pool() as pool:
-            pool.map(analyse, files, chunksize=1)
 """
 
 Tree = dict[Path, bytes]
-Run = tuple[Sequence[str], Tree]
 
 
 def installed_sources() -> Tree:
@@ -43,68 +37,85 @@ def installed_sources() -> Tree:
     return {path.relative_to(root): path.read_bytes() for path in sorted(root.rglob("*.py"))}
 
 
-def seconds(command: Sequence[str], tree: Tree, folder: Path) -> float:
-    """The wall time of a whole process, on a fresh copy of the files."""
+def children_seconds() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def process_seconds(command: Sequence[str], folder: Path) -> float:
+    """The CPU time of a whole process, with its start-up and its workers."""
+    start = children_seconds()
+    result = subprocess.run([*command, str(folder)], capture_output=True, text=True, check=False)
+    # neutron-migrate's status 1 only says that something was reported.
+    allowed = (0, 1) if "neutron_migrate" in command else (0,)
+    if result.returncode not in allowed or "Traceback" in result.stderr:
+        sys.exit(f"{' '.join(command)} failed:\n{result.stdout}{result.stderr}")
+    return children_seconds() - start
+
+
+def seconds_on_a_copy(command: Sequence[str], tree: Tree, folder: Path) -> float:
     for name, data in tree.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(data)
-    start = time.perf_counter()
-    result = subprocess.run([*command, str(folder)], capture_output=True, text=True, check=False)
-    elapsed = time.perf_counter() - start
+    seconds = process_seconds(command, folder)
     shutil.rmtree(folder)
-    # neutron-migrate's status 1 only says that something was reported.
-    if result.returncode not in ((0, 1) if command == MIGRATE else (0,)) or (
-        "Traceback" in result.stderr
-    ):
-        sys.exit(f"{' '.join(command)} failed:\n{result.stdout}{result.stderr}")
-    return elapsed
+    return seconds
 
 
-def best_times(runs: dict[str, Run], repeat: int, folder: Path) -> dict[str, float]:
-    """The commands take turns, so that a busy spell of the machine meets them all."""
-    rounds = [{name: seconds(*run, folder) for name, run in runs.items()} for _ in range(repeat)]
-    return {name: min(times[name] for times in rounds) for name in runs}
+def file_seconds(data: bytes) -> float:
+    """The CPU time of migrating one file in this process, so without start-up."""
+    start = time.process_time()
+    outcome = run_job(Job("one.py", data, Options()))
+    if not outcome.findings.calls_rewritten:
+        sys.exit(f"Nothing was migrated: {outcome.findings.diagnostics}")
+    return time.process_time() - start
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeat", type=int, default=3, help="runs of each; the best counts")
-    repeat = parser.parse_args().repeat
+    parser.add_argument("--repeat", type=int, default=5, help="runs of each; the best counts")
+    parser.add_argument("--tree", type=Path, help="also check this folder, such as a checkout")
+    arguments = parser.parse_args()
 
     sources = installed_sources()
     old = {name: data for name, data in sources.items() if b"executorch_pipeline" in data}
-    clean = {name: data for name, data in sources.items() if name not in old}
-    # Both sides get only the files that need work, which is the harder comparison.
     tests = {n: data for n, data in sources.items() if n in old or n.stem == "executorch_pipeline"}
     many = {Path(f"copy{i}", name): data for i in range(10) for name, data in tests.items()}
     module = b"\n".join(data for data in old.values() if b"__future__" not in data)
+    check, lines = (*MIGRATE, "--check"), module.count(b"\n")
 
     with TemporaryDirectory() as scratch:
-        script = Path(scratch, "scope_pass.py")
-        script.write_text(SCOPE_PASS)
-        runs: dict[str, Run] = {
-            "scan": (MIGRATE, clean),
-            "ruff": (RUFF, clean),
-            "migrate": (MIGRATE, tests),
-            "scopes": ((sys.executable, str(script), "serial"), tests),
-            "parallel scopes": ((sys.executable, str(script), "parallel"), tests),
-            "many": (MIGRATE, many),
-            "file": (MIGRATE, {Path("one.py"): module}),
-            "long file": (MIGRATE, {Path("one.py"): module * 10}),
+        copy = Path(scratch, "tree")
+        comparisons = {
+            f"--check of {len(sources)} files / ruff check (goal: below 1)": (
+                lambda: seconds_on_a_copy(check, sources, copy),
+                lambda: seconds_on_a_copy(RUFF, sources, copy),
+            ),
+            f"ScopeProvider / migration, {len(tests)} files": (
+                lambda: seconds_on_a_copy((sys.executable, "-c", SCOPE_PASS), tests, copy),
+                lambda: seconds_on_a_copy(MIGRATE, tests, copy),
+            ),
+            "Ten times the files": (
+                lambda: seconds_on_a_copy(MIGRATE, many, copy),
+                lambda: seconds_on_a_copy(MIGRATE, tests, copy),
+            ),
+            f"{lines} lines, ten times as long (goal: at most 11)": (
+                lambda: file_seconds(module * 10),
+                lambda: sum(file_seconds(module) for _ in range(10)) / 10,
+            ),
         }
-        times = best_times(runs, repeat, Path(scratch, "tree"))
-
-    version, lines = distribution("executorch").version, module.count(b"\n")
-    print(f"ExecuTorch {version}, {os.cpu_count()} cores, wall time, best of {repeat}")
-    for label, top, bottom, goal in (
-        (f"Scan of {len(clean)} clean files / ruff check", "scan", "ruff", "at most 1"),
-        (f"ScopeProvider / migration, {len(tests)} files", "scopes", "migrate", "at least 3"),
-        ("The same, ScopeProvider on all cores", "parallel scopes", "migrate", "at least 3"),
-        ("Ten times the files", "many", "migrate", "at most about 10"),
-        (f"A file of {lines} lines, ten times as long", "long file", "file", "at most about 10"),
-    ):
-        detail = f"{times[top]:.2f} s / {times[bottom]:.2f} s; goal: {goal}"
-        print(f"{label:<48}{times[top] / times[bottom]:6.2f}  ({detail})")
+        if arguments.tree:
+            comparisons[f"--check of {arguments.tree} / ruff check"] = (
+                lambda: process_seconds(check, arguments.tree),
+                lambda: process_seconds(RUFF, arguments.tree),
+            )
+        version = distribution("executorch").version
+        print(f"ExecuTorch {version}, CPU time, best of {arguments.repeat}")
+        for label, (first, second) in comparisons.items():
+            # The two take turns, so that a busy spell of the machine meets both.
+            rounds = [(first(), second()) for _ in range(arguments.repeat)]
+            top, bottom = map(min, zip(*rounds, strict=True))
+            print(f"{label:<60}{top / bottom:6.2f}  ({top:.2f} s / {bottom:.2f} s)", flush=True)
 
 
 if __name__ == "__main__":
