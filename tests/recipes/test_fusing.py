@@ -180,6 +180,12 @@ def test_the_other_recipes_source_transforms_and_trace_hooks_apply():
         lower(model, QAT, VECTOR, [theirs], train_fn=sgd_steps(None, VECTOR))
 
 
+# ExecuTorch 1.5 refuses them before it calls a hook of ours.
+TWO_NEUTRON_RECIPES = (
+    "cannot be reliably composed" if needs_source_hooks.args[0] else "only one Neutron recipe"
+)
+
+
 def never(*_):
     pytest.fail("The export was not refused early.")
 
@@ -189,9 +195,9 @@ def never(*_):
     [
         (lambda: [FP32, recipe(PTQ, VECTOR, post_prepare_passes=never)], "must come first"),
         (lambda: [INT8, recipe(PTQ_CPU, VECTOR, post_prepare_passes=never)], "must come first"),
-        (lambda: [recipe(QAT, VECTOR), INT8], "use a Neutron PTQ recipe"),
-        (lambda: [recipe(PTQ, VECTOR), recipe(PTQ_CPU, VECTOR)], "only one Neutron recipe"),
-        (lambda: [recipe(PTQ, VECTOR)] * 2, "only one Neutron recipe|cannot be reliably composed"),
+        (lambda: [recipe(QAT, VECTOR), INT8], "conflicting 'is_qat'"),
+        (lambda: [recipe(PTQ, VECTOR), recipe(PTQ_CPU, VECTOR)], TWO_NEUTRON_RECIPES),
+        (lambda: [recipe(PTQ, VECTOR)] * 2, TWO_NEUTRON_RECIPES),
     ],
 )
 def test_combinations_that_cannot_work(recipes, advice):

@@ -112,9 +112,13 @@ def test_a_host_delegate_runs_in_litert_and_agrees_with_the_cpu_program():
     np.testing.assert_allclose(output, expected.movedim(1, 3), atol=2.01 * step)
 
 
-def test_a_runtime_refuses_a_host_program():
+def test_a_runtime_refuses_a_host_program(capfd):
+    buffer = pte(models.conv(), PTQ, IMAGE, compiler="host")
     with pytest.raises(RuntimeError):
-        run(pte(models.conv(), PTQ, IMAGE, compiler="host"), samples(IMAGE)[0])
+        run(buffer, samples(IMAGE)[0])
+    # This runtime has no Neutron backend either, so the refusal alone would prove nothing.
+    assert "Backend NeutronHostBackend is not registered" in capfd.readouterr().err
+    assert b"NeutronBackend" not in buffer
 
 
 def test_version_1_of_the_host_payload():

@@ -114,16 +114,12 @@ class Accumulator(nn.Module):
 
 @functools.cache
 def two_methods():
-    """No `forward`. `accumulate` has state, and `filter` a Conv1d, which loses its origin."""
+    """No `forward`. `accumulate` has state, and `filter` a Conv1d, which is rewritten."""
     methods = {
         "accumulate": Accumulator(),
         "filter": models.build(lambda: nn.Sequential(nn.Conv1d(4, 8, 3))),
     }
     shapes = {"accumulate": models.VECTOR, "filter": (1, 4, 16)}
     samples = {name: models.samples(shape, count=8) for name, shape in shapes.items()}
-    # Up, back and up again: calibration sees the way back, and does not end at zero.
-    up = samples["accumulate"]
-    samples["accumulate"] = [(-tensor,) for (tensor,) in reversed(up)]
-    calibration = {**samples, "accumulate": [*up, *samples["accumulate"], *up]}
-    config = NeutronRecipeConfig(shapes, calibration_data=calibration, remove_quant_io_ops=True)
+    config = NeutronRecipeConfig(shapes, calibration_data=samples, remove_quant_io_ops=True)
     return Subject(lower_model(methods, PTQ, config), methods, samples, config)

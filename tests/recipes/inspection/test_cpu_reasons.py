@@ -3,7 +3,7 @@ from executorch.backends.nxp.neutron_partitioner import supported_ops
 from torch import nn
 
 from neutron_recipes import CpuReason, explain
-from neutron_recipes.upstream import edge_ops
+from neutron_recipes.upstream.private_names import edge_ops
 from recipes.inspection import subjects
 from support import models
 from support.programs import PTQ_CPU, cpu_operators

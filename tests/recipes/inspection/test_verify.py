@@ -86,14 +86,15 @@ def test_a_stateful_method_is_followed_and_the_models_state_is_left_alone():
     program, methods, samples, _ = subjects.two_methods()
     verification = verify(program, methods, samples["accumulate"], method="accumulate")
     assert verification.sqnr_db > 25
+    assert [layer.operator for layer in verification.layers] == ["input0", "add"]
     assert all(layer.sqnr_db > 25 for layer in verification.layers)
     assert not methods["accumulate"].total.any()
 
 
-def test_a_layer_that_has_lost_its_origin_is_found_by_its_value():
+def test_a_layer_that_executorch_rewrites_keeps_its_name():
     program, methods, samples, _ = subjects.two_methods()
     layers = verify(program, methods["filter"], samples["filter"], method="filter").layers
-    assert [layer.name for layer in layers] == ["input0", "0 (conv2d)"]
+    assert [layer.name for layer in layers] == ["input0", "0 (conv1d)"]
     assert layers[1].sqnr_db > 30
 
 
@@ -160,6 +161,7 @@ def test_operators_with_several_results_raise_no_false_alarm():
     program, _, samples, _ = subjects.make(model, [(1, 2, 8)])
     layers = verify(program, model, samples).layers
     assert [layer.name for layer in layers] == ["input0", "gru (gru)", "linear (linear)", "add"]
+    assert [layer.operator for layer in verification.layers] == ["input0", "add"]
     assert all(layer.sqnr_db > 25 for layer in layers)
 
 
@@ -174,6 +176,7 @@ def test_an_activation_that_moves_ahead_of_a_concatenation_raises_no_false_alarm
     program, _, samples, _ = subjects.make(model, [models.IMAGE])
     layers = verify(program, model, samples).layers
     assert any("cat" in layer.operator for layer in layers)
+    assert [layer.operator for layer in verification.layers] == ["input0", "add"]
     assert all(layer.sqnr_db > 25 for layer in layers)
 
 

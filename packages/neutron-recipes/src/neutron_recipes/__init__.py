@@ -1,6 +1,6 @@
 """ExecuTorch export recipes for NXP's Neutron NPU."""
 
-import neutron_recipes.upstream.startup  # noqa: F401
+import neutron_recipes.upstream  # noqa: F401
 
 # isort: split
 from executorch.export import recipe_registry
@@ -16,6 +16,7 @@ from neutron_recipes.errors import (
     CompilerError,
     ConfigError,
     ConfigTypeError,
+    ForwardError,
     HookError,
     HostProgramWarning,
     InputSpecError,
@@ -42,17 +43,18 @@ from neutron_recipes.options.config import NeutronRecipeConfig
 from neutron_recipes.options.recipe_type import NXPRecipeType
 from neutron_recipes.outputs.report import Check, Report, create_report
 from neutron_recipes.pipeline.api import export_model, lower_model
+from neutron_recipes.pipeline.plan import executorch_backend_config
 from neutron_recipes.programs.method import TensorInfo
 from neutron_recipes.quantization.quantizer import get_default_quantizer
 from neutron_recipes.recipe.provider import (
     NEUTRON_RECIPE_CONFIG_KEY,
     NXPRecipeProvider,
-    executorch_backend_config,
 )
+from neutron_recipes.repairs.findings import Finding
 from neutron_recipes.toolchain.host_backend import HostPayload
 from neutron_recipes.toolchain.kernel_selection import handle_kernel_selection
-from neutron_recipes.upstream import recipes_are_stable
 from neutron_recipes.upstream.isolation import isolated_export
+from neutron_recipes.upstream.private_names import recipes_are_stable
 
 __all__ = [
     "NEUTRON_RECIPE_CONFIG_KEY",
@@ -65,6 +67,8 @@ __all__ = [
     "CpuOperator",
     "CpuReason",
     "Explanation",
+    "Finding",
+    "ForwardError",
     "GetCalibrationInputsFn",
     "HookError",
     "HostPayload",

@@ -1,11 +1,8 @@
 """The package's errors. Each is a `NeutronError` and the built-in type a caller would expect."""
 
-import contextlib
-from collections.abc import Iterator
-
 
 class NeutronError(Exception):
-    """Base class of every error that this package raises."""
+    """Base class of the errors that this package raises itself."""
 
 
 class ConfigError(NeutronError, ValueError):
@@ -62,16 +59,3 @@ class WriteError(NeutronError, OSError):
 
 class HostProgramWarning(UserWarning):
     """The SDK is absent, so the program will not run on a board."""
-
-
-@contextlib.contextmanager
-def unwrapping_our_errors() -> Iterator[None]:
-    """ExecuTorch wraps what a pass or callback raises in a RuntimeError; give ours back."""
-    try:
-        yield
-    except RuntimeError as error:
-        if isinstance(ours := error.__cause__, NeutronError) and not isinstance(
-            error, NeutronError
-        ):
-            raise ours from ours.__cause__
-        raise

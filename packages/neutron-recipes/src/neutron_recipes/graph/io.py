@@ -22,3 +22,8 @@ def user_outputs(program: ExportedProgram) -> dict[int, Node]:
         for index, (spec, node) in enumerate(pairs)
         if spec.kind == OutputKind.USER_OUTPUT and isinstance(node, Node)
     }
+
+
+def scale_method_prefix(method: str) -> str | None:
+    """Of the methods that give int8 I/O's scales. `forward` has none: `input0_scale`."""
+    return None if method == "forward" else method

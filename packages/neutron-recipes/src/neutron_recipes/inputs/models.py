@@ -19,6 +19,7 @@ from neutron_recipes.errors import (
     ModelError,
     PathNotFoundError,
 )
+from neutron_recipes.graph.operators import arguments, calls
 from neutron_recipes.inputs.spec import InputSpecs, check_inputs_match, describe, get_example_input
 
 MethodLike = nn.Module | ExportedProgram | str | os.PathLike[str]
@@ -64,12 +65,12 @@ def check_model(module: nn.Module, specs: InputSpecs, method: str) -> tuple[str,
     """Refuse a model that cannot be exported for `specs`. Return the names of its inputs."""
     signature = inspect.signature(module.forward)
     try:
-        arguments = signature.bind(*specs).arguments
+        bound = signature.bind(*specs).arguments
     except TypeError as error:
         raise InputSpecError(f"{_both_sides(module, specs, method)}: {error}.") from None
     if isinstance(module, GraphModule):
         _check_graph(module, specs, method)
-    return tuple(arguments) if len(arguments) == len(specs) else ()
+    return tuple(bound) if len(bound) == len(specs) else ()
 
 
 def blame_spec_if_forward_fails(module: nn.Module, specs: InputSpecs, method: str) -> None:
@@ -84,29 +85,14 @@ def blame_spec_if_forward_fails(module: nn.Module, specs: InputSpecs, method: st
 
 
 @contextlib.contextmanager
-def held_in_eval_mode(module: nn.Module) -> Iterator[None]:
-    """Keep eval mode although the stage calls `train()` for QAT, then put the old modes back."""
+def in_eval_mode(module: nn.Module) -> Iterator[None]:
     modes = {each: each.training for each in module.modules()}
-    own_train = vars(module).get("train")
     _set_eval_mode(module)
-    vars(module)["train"] = lambda mode=True: module
     try:
         yield
     finally:
-        del vars(module)["train"]
-        if own_train is not None:
-            vars(module)["train"] = own_train
         for each, was_training in modes.items():
             each.training = was_training
-
-
-def detach_from_caller(captured: GraphModule) -> GraphModule:
-    """Give the graph its own buffers, which a stateful model changes while it calibrates."""
-    clones: dict[int, torch.Tensor] = {}
-    for module in captured.modules():
-        for name, buffer in list(module.named_buffers(recurse=False, remove_duplicate=False)):
-            setattr(module, name, clones.setdefault(id(buffer), buffer.clone()))
-    return captured
 
 
 def _set_eval_mode(module: nn.Module) -> None:
@@ -165,10 +151,13 @@ def _check_graph(module: GraphModule, specs: InputSpecs, method: str) -> None:
 
 
 def _trains(node: Node) -> bool:
-    if node.op != "call_function" or getattr(node.target, "namespace", None) != "aten":
-        return False
-    name = str(node.target)
-    if "dropout" in name:
-        return bool(node.args[2:3] == (True,) and node.args[1] != 0)
-    # Without running statistics, BatchNorm has this flag set in eval mode too.
-    return "batch_norm" in name and node.args[5:6] == (True,) and node.args[3] is not None
+    given = arguments(node)
+    if given.get("train") or given.get("training"):
+        if "running_mean" in given:
+            # Without running statistics, BatchNorm has this flag set in eval mode too.
+            return given["running_mean"] is not None
+        return bool(given.get("p", given.get("dropout", True)))
+    if calls(node, "instance_norm"):
+        return given["use_input_stats"] and given["running_mean"] is not None
+    # Attention has a rate and no flag. Stochastic depth draws its mask itself.
+    return bool(given.get("dropout_p")) or calls(node, "bernoulli")

@@ -10,14 +10,17 @@ from torch.fx import Node
 
 from neutron_recipes.graph import provenance
 from neutron_recipes.graph.io import user_inputs, user_outputs
+from neutron_recipes.graph.operators import (
+    argument_names,
+    converts_type,
+    is_quantize,
+    operator_name,
+)
 from neutron_recipes.graph.preserved_ops import PRESERVED_OPS
 from neutron_recipes.inspection.explanation import CpuOperator, Explanation, Operator, Partition
 from neutron_recipes.lowering.cpu_reasons import (
     CpuReason,
     Verdict,
-    converts_type,
-    is_quantize,
-    operator_name,
     recorded_verdict,
 )
 from neutron_recipes.options.recipe_type import NXPRecipeType
@@ -29,11 +32,11 @@ from neutron_recipes.programs.method import (
     dtype_name,
     first_result,
     is_neutron,
-    payload_of,
     stored_tensors,
 )
+from neutron_recipes.repairs.findings import findings_of
+from neutron_recipes.toolchain.compiler import payload_of
 from neutron_recipes.toolchain.host_backend import partition_tag
-from neutron_recipes.upstream.inspection import argument_names
 
 _NOT_JUDGED = Verdict(
     CpuReason.UNKNOWN,
@@ -74,6 +77,7 @@ def explain(
         tuple(next(iter(each), None) for each in sources),
         tuple(_partition(delegate, operators) for delegate, operators in on_npu.items()),
         tuple(on_cpu),
+        findings_of(lowered.program),
     )
 
 
@@ -143,7 +147,7 @@ def _is_part_of_preserved(operator: Operator) -> bool:
 
 
 def _arguments(node: Node) -> str:
-    names = argument_names(node.target)
+    names = argument_names(node)
     named = [*zip(names, node.args, strict=False), *node.kwargs.items()]
     unnamed = map(_argument, node.args[len(names) :])
     return ", ".join([*unnamed, *(f"{name}={_argument(value)}" for name, value in named)])

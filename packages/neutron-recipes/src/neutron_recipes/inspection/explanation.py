@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from neutron_recipes.lowering.cpu_reasons import CpuReason
 from neutron_recipes.programs.method import TensorInfo
+from neutron_recipes.repairs.findings import Finding
 
 REASON_LABELS = {
     CpuReason.NO_CONVERTER: "no Neutron converter",
@@ -72,7 +73,10 @@ class Partition:
 
 @dataclass(frozen=True)
 class Explanation:
-    """What runs where in one method. `output_sources` has the id that gives each output."""
+    """What runs where in one method. `output_sources` has the id that gives each output.
+
+    `findings` are the export's repairs and warnings.
+    """
 
     method: str
     inputs: tuple[TensorInfo, ...]
@@ -80,6 +84,7 @@ class Explanation:
     output_sources: tuple[str | None, ...]
     partitions: tuple[Partition, ...]
     cpu_operators: tuple[CpuOperator, ...]
+    findings: tuple[Finding, ...] = ()
 
     @property
     def is_all_on_npu(self) -> bool:

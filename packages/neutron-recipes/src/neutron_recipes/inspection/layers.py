@@ -13,17 +13,14 @@ from torchao.quantization.pt2e import (
 )
 
 from neutron_recipes.graph import provenance
+from neutron_recipes.graph.metrics import INT8_SQNR_DB, ErrorMeter
+from neutron_recipes.graph.operators import is_static_quantize, operator_name, short_name
 from neutron_recipes.inspection.explain import step_ids
-from neutron_recipes.inspection.metrics import ErrorMeter
-from neutron_recipes.inspection.probes import Probe, place_probes, rounds_per_tensor
+from neutron_recipes.inspection.probes import Probe, place_probes
 from neutron_recipes.inspection.simulate import GraphRunner
-from neutron_recipes.lowering.cpu_reasons import operator_name
 from neutron_recipes.programs.dataflow import Dataflow
 from neutron_recipes.programs.method import Method, first_result, is_neutron
 from neutron_recipes.upstream.isolation import isolated_export
-
-# About the best that 8 bits can do. Losses count from here, or the first one would be infinite.
-_INT8_SQNR_DB = 50.0
 
 
 @dataclass(frozen=True)
@@ -93,10 +90,10 @@ class LayerComparison:
         probes = {probe.steps[-1]: probe for probe in self._probes if probe.meters}
         sqnr = {step: probe.meters[probe.counterpart].sqnr_db for step, probe in probes.items()}
         # The worst SQNR that reaches each step, carried through the steps that have none.
-        before = dict.fromkeys(self._flow.inputs, _INT8_SQNR_DB)
+        before = dict.fromkeys(self._flow.inputs, INT8_SQNR_DB)
         for step in self._flow.steps:
             arriving = (sqnr.get(each, before[each]) for each in step.inputs)
-            before[step] = min([_INT8_SQNR_DB, *arriving])
+            before[step] = min([INT8_SQNR_DB, *arriving])
         return tuple(
             _layer_error(probe, ids[probe.steps[0]], sqnr[step], before[step])
             for step, probe in probes.items()
@@ -105,7 +102,7 @@ class LayerComparison:
     def _watch(self, node: Node, value: Any) -> None:
         if node in self._values:
             value = first_result(value)
-            is_rounded = rounds_per_tensor(node)
+            is_rounded = is_static_quantize(node)
             self._values[node] = dequantize(value, *node.args[1:3]) if is_rounded else value
 
 
@@ -126,14 +123,13 @@ def _layer_error(probe: Probe, step_id: str, sqnr: float, before: float) -> Laye
         source=None if is_input else provenance.source_line(origin),
         on_npu=is_neutron(first.delegate),
         sqnr_db=sqnr,
-        loss_db=before - min(sqnr, _INT8_SQNR_DB),
+        loss_db=before - min(sqnr, INT8_SQNR_DB),
     )
 
 
 def _short_name(node: Node) -> str:
     """`linear`, as the user wrote it, and not the `view_copy` that it ends with."""
-    name = provenance.captured_operator(node) or operator_name(node)
-    return name.split(".")[-2:][0].removesuffix("_")
+    return short_name(provenance.captured_operator(node) or operator_name(node))
 
 
 def _are_comparable(expected: Any, actual: Any) -> bool:

@@ -11,7 +11,7 @@ from executorch.exir.lowered_backend_module import LoweredBackendModule
 from neutron_recipes.errors import ModelError
 from neutron_recipes.extras import import_extra
 from neutron_recipes.graph.io import user_outputs
-from neutron_recipes.programs.method import payload_of
+from neutron_recipes.toolchain.compiler import payload_of
 from neutron_recipes.toolchain.host_backend import partition_tag
 
 logger = logging.getLogger(__name__)

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 import torch
 from torch.fx import Graph, Node
 
+from neutron_recipes.graph.metrics import ErrorMeter
+from neutron_recipes.graph.operators import is_static_quantize, operator_name
 from neutron_recipes.graph.provenance import traced_name
-from neutron_recipes.inspection.metrics import ErrorMeter
-from neutron_recipes.lowering.cpu_reasons import is_quantize, operator_name
 from neutron_recipes.programs.dataflow import Dataflow, Step
 from neutron_recipes.programs.method import first_result
 
@@ -32,15 +32,11 @@ class Probe:
     def node(self) -> Node:
         """The node that has the layer's result as the next layer gets it."""
         last = self.steps[-1]
-        return next((user.node for user in last.users if rounds_per_tensor(user.node)), last.node)
+        return next((user.node for user in last.users if is_static_quantize(user.node)), last.node)
 
     @property
     def counterpart(self) -> Node:
         return max(self.meters, key=lambda node: self.meters[node].sqnr_db)
-
-
-def rounds_per_tensor(node: Node) -> bool:
-    return is_quantize(node) and isinstance(node.args[1], float)
 
 
 def place_probes(flow: Dataflow, float_graph: Graph) -> Iterator[Probe]:

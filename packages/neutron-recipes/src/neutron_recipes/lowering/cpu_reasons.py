@@ -19,6 +19,7 @@ from executorch.backends.nxp.neutron_partitioner import (
 from torch.export import ExportedProgram
 from torch.fx import Node
 
+from neutron_recipes.graph.operators import converts_type, operator_name
 from neutron_recipes.toolchain.host_backend import compile_options
 from neutron_recipes.upstream.inspection import refusing_check
 
@@ -41,20 +42,6 @@ class CpuReason(str, Enum):
 class Verdict:
     reason: CpuReason
     detail: str
-
-
-def operator_name(node: Node) -> str:
-    """A name such as `aten.relu.default`."""
-    return str(getattr(node.target, "__name__", node.target))
-
-
-def is_quantize(node: Node) -> bool:
-    return bool(QDQClusterRecognizer.is_quant_node(node))
-
-
-def converts_type(node: Node) -> bool:
-    """Whether the node quantizes or dequantizes."""
-    return is_quantize(node) or bool(QDQClusterRecognizer.is_dequant_node(node))
 
 
 def barred_nodes(program: ExportedProgram) -> set[Node]:

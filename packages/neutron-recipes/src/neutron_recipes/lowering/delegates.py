@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import final
 
+from executorch.backends.nxp.neutron_partitioner import supported_ops
 from executorch.exir import EdgeProgramManager
 from executorch.exir.backend.backend_details import BackendDetails, PreprocessResult
 from executorch.exir.backend.compile_spec_schema import CompileSpec
@@ -17,6 +18,10 @@ from executorch.exir.lowered_backend_module import LoweredBackendModule
 from torch import nn
 from torch.export import ExportedProgram
 
+from neutron_recipes.errors import CompilerError
+from neutron_recipes.graph.operators import operator_name
+from neutron_recipes.repairs import schedule
+from neutron_recipes.repairs.findings import Findings
 from neutron_recipes.toolchain.compiler import compile_partition
 from neutron_recipes.toolchain.kernel_selection import KernelSelection
 
@@ -40,7 +45,13 @@ class NeutronPendingBackend(BackendDetails):
         return PreprocessResult(processed_bytes=b"")
 
 
-def compile_pending(manager: EdgeProgramManager, *, for_board: bool, dump_kernels: bool) -> None:
+def compile_pending(
+    manager: EdgeProgramManager,
+    findings: dict[str, Findings],
+    *,
+    for_board: bool,
+    dump_kernels: bool,
+) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         kernels = KernelSelection(Path(scratch)) if dump_kernels and for_board else None
         for method in sorted(manager.methods):
@@ -52,16 +63,33 @@ def compile_pending(manager: EdgeProgramManager, *, for_board: bool, dump_kernel
                     method,
                 )
             for owner, name, delegate in pending:
+                partition = delegate.original_module
+                schedule.repair_partition(partition, findings[method])
                 compiled = compile_partition(
                     method,
-                    delegate.original_module,
+                    partition,
                     delegate.compile_specs,
                     for_board=for_board,
                     kernel_selection=kernels,
+                    repaired=_repaired_operators(partition, findings[method]),
                 )
                 setattr(owner, name, compiled)
         if kernels:
             kernels.publish()
+
+
+def refuse_placeholders(manager: EdgeProgramManager) -> None:
+    for method in manager.methods:
+        if any(_pending(manager.exported_program(method))):
+            raise CompilerError(
+                f"Method {method!r} holds a Neutron partition that was never compiled, and that no "
+                "runtime could load. A hook or another recipe has put it there."
+            )
+
+
+def _repaired_operators(partition: ExportedProgram, findings: Findings) -> list[str]:
+    nodes = (node for node in partition.graph.nodes if node.target in supported_ops)
+    return sorted({operator_name(node) for node in nodes if findings.has_repaired(node)})
 
 
 def _pending(program: ExportedProgram) -> Iterator[tuple[nn.Module, str, LoweredBackendModule]]:

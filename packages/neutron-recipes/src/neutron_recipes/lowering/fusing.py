@@ -1,7 +1,6 @@
 """Keeps other backends' recipes from undoing Neutron's work."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from executorch.exir.backend.partitioner import Partitioner, PartitionResult
@@ -10,12 +9,9 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 from torch.fx.passes.infra.pass_manager import PassManager
 
+from neutron_recipes.graph.operators import is_static_dequantize, is_static_quantize
 from neutron_recipes.graph.preserved_ops import PRESERVED_OPS
-from neutron_recipes.lowering.int8_io import (
-    boundary_nodes,
-    is_static_dequantize,
-    is_static_quantize,
-)
+from neutron_recipes.lowering.int8_io import boundary_nodes
 from neutron_recipes.lowering.partitioning import OpsToKeep
 
 _TAG = "delegation_tag"
@@ -73,14 +69,11 @@ def _serves_another_backend(node: Node) -> bool:
     return all(each.meta.get(_TAG) != node.meta[_TAG] for each in neighbours)
 
 
-@dataclass
-class PassesAsList:
-    """Wraps a recipe's source of edge passes: a bare pass manager would displace all others."""
-
-    source: Callable[[str, ExportedProgram], Any]
-
-    def __call__(self, method: str, program: ExportedProgram) -> Any:
-        passes = self.source(method, program)
-        if isinstance(passes, ExportedProgramPassManager):
-            return passes.passes
-        return [passes] if isinstance(passes, PassManager) else passes
+def passes_as_list(
+    source: Callable[[str, ExportedProgram], Any], method: str, program: ExportedProgram
+) -> list[Any]:
+    """A recipe's edge passes. Left bare, a pass manager would displace all others."""
+    passes = source(method, program)
+    if isinstance(passes, ExportedProgramPassManager):
+        return list(passes.passes)
+    return [passes] if isinstance(passes, PassManager) else list(passes)

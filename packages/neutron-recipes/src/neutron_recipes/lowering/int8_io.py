@@ -9,9 +9,9 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 from torch.fx.passes.infra.pass_base import PassResult
 
-from neutron_recipes import upstream
 from neutron_recipes.errors import ModelError
-from neutron_recipes.graph.io import user_inputs, user_outputs
+from neutron_recipes.graph.io import scale_method_prefix, user_inputs, user_outputs
+from neutron_recipes.graph.operators import is_static_dequantize, is_static_quantize
 
 logger = logging.getLogger(__name__)
 
@@ -31,8 +31,7 @@ def remove_quant_io_ops(manager: EdgeProgramManager) -> EdgeProgramManager:
 
 def _removal(manager: EdgeProgramManager, method: str) -> Callable[[GraphModule], PassResult]:
     program = manager.exported_program(method)
-    # ExecuTorch's names for `forward` have no prefix: `input0_scale`.
-    prefix = None if method == "forward" else method
+    prefix = scale_method_prefix(method)
     io_passes = (
         QuantizeInputs(None, _quantized_inputs(program, method), prefix, program),
         QuantizeOutputs(None, _quantized_outputs(program, method), prefix, program),
@@ -47,14 +46,6 @@ def _removal(manager: EdgeProgramManager, method: str) -> Callable[[GraphModule]
         return PassResult(graph, True)
 
     return remove_io_quantization
-
-
-def is_static_quantize(node: Node) -> bool:
-    return bool(node.target == upstream.edge_ops.quantized_decomposed.quantize_per_tensor.default)
-
-
-def is_static_dequantize(node: Node) -> bool:
-    return bool(node.target == upstream.edge_ops.quantized_decomposed.dequantize_per_tensor.default)
 
 
 def _quantized_inputs(program: ExportedProgram, method: str) -> list[int]:

@@ -1,6 +1,5 @@
 """Sets up ExecuTorch's `NeutronPartitioner` for one method, and runs it."""
 
-import copy
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -22,6 +21,8 @@ from neutron_recipes.lowering.cpu_reasons import barred_nodes, record_verdicts
 from neutron_recipes.lowering.delegates import NeutronPendingBackend
 from neutron_recipes.options.config import NeutronRecipeConfig
 from neutron_recipes.options.exclusions import Exclusion, log_surprises
+from neutron_recipes.repairs import excluded_permute
+from neutron_recipes.repairs.findings import Findings
 from neutron_recipes.toolchain.compiler import BOARD_BACKEND_ID, HOST_BACKEND_ID
 
 OpsToKeep = tuple[list[Any], Callable[[Node], bool] | None]
@@ -37,28 +38,35 @@ _PLAIN_OPS = frozenset(
 )
 
 
-def new_partitioner(config: NeutronRecipeConfig, *, for_board: bool) -> NeutronPartitioner:
-    specs = _compile_specs(config, config.intermediates_dir)
-    partitioner = NeutronPartitioner(
-        specs,
-        NeutronTargetSpec(config.target),
-        config.custom_delegation_options,
-        # The CPU has no kernels for these, so an excluded one has to be decomposed.
-        preserve_ops=[op for op in PRESERVED_OPS if not _is_named(op, config.exclusions)],
-    )
-    backend_id = BOARD_BACKEND_ID if for_board else HOST_BACKEND_ID
-    partitioner.delegation_spec = DelegationSpec(backend_id, specs)
-    return partitioner
+class RecipePartitioner(NeutronPartitioner):
+    """The one in a recipe. Each method of each export gets a copy."""
+
+    def __init__(self, config: NeutronRecipeConfig, for_board: bool) -> None:
+        specs = _compile_specs(config, config.intermediates_dir)
+        super().__init__(
+            specs,
+            NeutronTargetSpec(config.target),
+            config.custom_delegation_options,
+            # The CPU has no kernels for these, so an excluded one has to be decomposed.
+            preserve_ops=[op for op in PRESERVED_OPS if not _is_named(op, config.exclusions)],
+        )
+        backend_id = BOARD_BACKEND_ID if for_board else HOST_BACKEND_ID
+        self.delegation_spec = DelegationSpec(backend_id, specs)
+        self.config = config
+        self.for_board = for_board
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Neither operators nor the SDK's description of the target can be pickled.
+        return type(self), (self.config, self.for_board)
 
 
 def partitioner_for_method(
-    template: NeutronPartitioner,
-    config: NeutronRecipeConfig,
-    program: ExportedProgram,
-    subfolder: str | None,
+    template: RecipePartitioner, program: ExportedProgram, subfolder: str | None
 ) -> NeutronPartitioner:
     """A copy that knows one method's weights, and has its own folder if `subfolder` is given."""
-    partitioner = copy.copy(template)
+    config = template.config
+    partitioner = object.__new__(NeutronPartitioner)
+    vars(partitioner).update(vars(template))
     if config.use_quant_state_dict:
         weights = {name: value.detach() for name, value in program.state_dict.items()}
         partitioner.post_quantization_state_dict = weights
@@ -86,8 +94,10 @@ class MethodPartitioner(Partitioner):
         config: NeutronRecipeConfig,
         method: str,
         program: ExportedProgram,
+        findings: Findings,
     ) -> None:
         super().__init__()
+        self._findings = findings
         self._neutron = neutron
         self._method = method
         self._exclusions = config.exclusions
@@ -107,8 +117,9 @@ class MethodPartitioner(Partitioner):
     def partition(self, exported_program: ExportedProgram) -> PartitionResult:
         nodes = list(exported_program.graph.nodes)
         log_surprises(self._exclusions, nodes, self._method)
+        spared = excluded_permute.repair(exported_program, self._findings, self._excludes)
         for node in nodes:
-            if any(exclusion.takes(node) for exclusion in self._exclusions):
+            if node not in spared and self._excludes(node):
                 node.meta[NXP_DO_NOT_DELEGATE] = True
         excluded = barred_nodes(exported_program)
 
@@ -122,6 +133,9 @@ class MethodPartitioner(Partitioner):
                 NeutronPendingBackend.__name__, spec.compile_specs
             )
         return result
+
+    def _excludes(self, node: Node) -> bool:
+        return any(exclusion.takes(node) for exclusion in self._exclusions)
 
 
 def _refuse_control_flow(program: ExportedProgram, method: str) -> None:

@@ -29,6 +29,7 @@ _FLAGS = (
     "fetch_constants_to_sram",
     "dump_kernel_selection_code",
     "use_profiling",
+    "keep_old_bytes",
 )
 _HOOK_LISTS = (
     "post_prepare_passes",
@@ -72,6 +73,7 @@ class NeutronRecipeConfig:
         post_partitioning_transforms: Each takes and returns the lowered `EdgeProgramManager`.
         compiler: "sdk" for a board program, "host" for a host program, or "auto" for the first
             if the SDK is installed. The default comes from `NEUTRON_COMPILER`.
+        keep_old_bytes: Give the old pipeline's bytes even where they are wrong, with a warning.
     """
 
     input_spec: InputSpecLike | Mapping[str, InputSpecLike]
@@ -98,6 +100,7 @@ class NeutronRecipeConfig:
     pre_partitioning_callback: Callable[[list[Any], dict[str, Any]], object] | None = None
     post_partitioning_transforms: Sequence[EdgeTransform] = ()
     compiler: Compiler = field(default_factory=_default_compiler)
+    keep_old_bytes: bool = False
 
     def __post_init__(self) -> None:
         # An iterator is read once here, so that the config serves any number of exports.

@@ -3,7 +3,7 @@
 import difflib
 import logging
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,9 @@ from executorch.backends.nxp.neutron_partitioner import supported_ops
 from torch.fx import Node
 
 from neutron_recipes.errors import ConfigError, ConfigTypeError
+from neutron_recipes.graph.operators import operator_name, overload_name
 from neutron_recipes.graph.preserved_ops import PRESERVED_OPS
+from neutron_recipes.graph.provenance import ancestors
 
 logger = logging.getLogger(__name__)
 
@@ -71,7 +73,7 @@ def log_surprises(exclusions: Sequence[Exclusion], nodes: Sequence[Node], method
     for exclusion in exclusions:
         fragment, named = exclusion.fragment, exclusion.text.replace("::", ".")
         by_name = [node for node in operators if fragment and fragment in node.name]
-        taken = {_packet(_target_name(node)) for node in by_name}
+        taken = {_packet(operator_name(node)) for node in by_name}
         if not any(map(exclusion.takes, operators)):
             logger.warning(
                 "operators_not_to_delegate: %r matches no operator of method %r.",
@@ -105,16 +107,8 @@ def _object_name(entry: Any) -> str | None:
         return None
     if hasattr(entry, "overloads"):
         entry = getattr(entry, entry.overloads()[0])
-        return _packet(_overload_name(entry))
-    return _overload_name(entry) if hasattr(entry, "namespace") else None
-
-
-def _overload_name(operator: Any) -> str:
-    return f"{operator.namespace}.{'.'.join(operator.__name__.split('.')[-2:])}"
-
-
-def _target_name(node: Node) -> str:
-    return _object_name(node.target) or str(getattr(node.target, "__name__", node.target))
+        return _packet(overload_name(entry))
+    return overload_name(entry) if hasattr(entry, "namespace") else None
 
 
 def _packet(operator: str) -> str:
@@ -125,14 +119,9 @@ def _node_name(operator: str) -> str:
     return operator.replace(".", "_").lower()
 
 
-def _origins(node: Node) -> Iterator[str]:
+def _origins(node: Node) -> list[str]:
     """The node's operator, and those that it was decomposed from."""
-    yield _target_name(node)
-    sources = list(node.meta.get("from_node", ()))
-    while sources:
-        source = sources.pop()
-        yield source.target
-        sources += source.from_node
+    return [operator_name(node), *(source.target for source in ancestors(node))]
 
 
 def _exists(operator: str) -> bool:
@@ -143,7 +132,7 @@ def _exists(operator: str) -> bool:
 
 
 def _parse(text: str) -> Exclusion:
-    delegable = sorted({_overload_name(operator) for operator in supported_ops})
+    delegable = sorted({overload_name(operator) for operator in supported_ops})
     fragment = text.replace("::", "_")
     # A trailing number picks one node among several of the same operator.
     stem = re.sub(r"(?<=\D)_\d*$", "", fragment) or fragment

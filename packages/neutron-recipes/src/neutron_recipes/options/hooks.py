@@ -19,14 +19,16 @@ def call_hook(field: str, hook: Callable[..., Any], *arguments: Any) -> Any:
         raise HookError(f"{_label(field, hook)} failed: {error!r}") from error
 
 
-def run_graph_passes(field: str, passes: Sequence[GraphPass], graph: GraphModule) -> GraphModule:
+def run_graph_passes(
+    field: str, passes: Sequence[GraphPass] | None, graph: GraphModule
+) -> GraphModule:
     """A pass may return a module, a `PassResult`, or nothing if it worked in place."""
-    for graph_pass in passes:
+    for graph_pass in passes or ():
         result = call_hook(field, graph_pass, graph)
         if result is not None:
             graph = getattr(result, "graph_module", result)
             _check_result(field, graph_pass, graph, GraphModule)
-        # The stage calls the module next, so edits of the graph must reach its code.
+        # The module is called next, so edits of the graph must reach its code.
         graph.recompile()
     return graph
 

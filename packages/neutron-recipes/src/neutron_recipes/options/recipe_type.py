@@ -1,6 +1,7 @@
 """The four recipes."""
 
 from enum import Enum
+from typing import NamedTuple
 
 from executorch.export import RecipeType
 
@@ -23,13 +24,26 @@ class NXPRecipeType(RecipeType, Enum):  # Enum again, for type checkers: ExecuTo
     @classmethod
     def from_flags(cls, *, use_qat: bool = False, delegate_to_npu: bool = True) -> "NXPRecipeType":
         """Pick the recipe that the old functions' two flags describe."""
-        wanted = (bool(use_qat), bool(delegate_to_npu))
-        return next(member for member in cls if (member.is_qat, member.delegates) == wanted)
+        wanted = _Traits(bool(use_qat), bool(delegate_to_npu))
+        return next(member for member, traits in _TRAITS.items() if traits == wanted)
 
     @property
     def is_qat(self) -> bool:
-        return "_QAT_" in self.name
+        return _TRAITS[self].is_qat
 
     @property
     def delegates(self) -> bool:
-        return self.name.endswith("_NEUTRON")
+        return _TRAITS[self].delegates
+
+
+class _Traits(NamedTuple):
+    is_qat: bool
+    delegates: bool
+
+
+_TRAITS = {
+    NXPRecipeType.INT8_PTQ_NEUTRON: _Traits(is_qat=False, delegates=True),
+    NXPRecipeType.INT8_PTQ_NO_DELEGATE: _Traits(is_qat=False, delegates=False),
+    NXPRecipeType.INT8_QAT_NEUTRON: _Traits(is_qat=True, delegates=True),
+    NXPRecipeType.INT8_QAT_NO_DELEGATE: _Traits(is_qat=True, delegates=False),
+}

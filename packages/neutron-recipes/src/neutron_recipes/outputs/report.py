@@ -26,6 +26,7 @@ from neutron_recipes.options.config import NeutronRecipeConfig, check_config
 from neutron_recipes.options.recipe_type import NXPRecipeType
 from neutron_recipes.outputs.page import render_page
 from neutron_recipes.programs.method import Lowered, Method, edge_manager
+from neutron_recipes.repairs.findings import Finding
 from neutron_recipes.toolchain.compiler import HOST_BACKEND_ID
 from neutron_recipes.writing import replacing
 
@@ -58,6 +59,10 @@ class MethodReport:
     calibration_sample_count: int | None
     explanation: Explanation
     verification: Verification | None
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        return self.explanation.findings
 
 
 @dataclass(frozen=True)

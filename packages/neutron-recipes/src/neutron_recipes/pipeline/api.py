@@ -1,24 +1,20 @@
 """A whole export in one call."""
 
 import dataclasses
-from collections.abc import Iterable
-from typing import TypeAlias
 
 from executorch.exir import EdgeProgramManager
-from executorch.export import ExportRecipe, ExportSession, RecipeType, StageType
+from executorch.export import ExportSession, StageType
 
-from neutron_recipes import upstream
 from neutron_recipes.data import get_random_calibration_inputs
-from neutron_recipes.errors import CombinationError, ConfigTypeError
+from neutron_recipes.errors import ConfigTypeError
 from neutron_recipes.inputs.models import ModelLike, as_methods
 from neutron_recipes.inputs.spec import get_example_input
 from neutron_recipes.options.config import NeutronRecipeConfig, check_config
 from neutron_recipes.options.recipe_type import NXPRecipeType
-from neutron_recipes.pipeline.combination import check_no_torchao_recipe
-from neutron_recipes.recipe.provider import NEUTRON_RECIPE_CONFIG_KEY
+from neutron_recipes.pipeline.combination import OtherRecipes, combine
+from neutron_recipes.pipeline.plan import Plan, new_recipe
+from neutron_recipes.pipeline.stages import install
 from neutron_recipes.upstream.isolation import isolated_export
-
-OtherRecipes: TypeAlias = ExportRecipe | RecipeType | Iterable[ExportRecipe | RecipeType]
 
 _STAGES_TO_EDGE = (
     StageType.SOURCE_TRANSFORM,
@@ -73,28 +69,11 @@ def _run(
             config, get_calibration_inputs_fn=get_random_calibration_inputs
         )
     with isolated_export():
-        own = ExportRecipe.get_recipe(recipe_type, **{NEUTRON_RECIPE_CONFIG_KEY: config})
-        recipe = _combine(own, combine_with)
+        recipe = combine(new_recipe(recipe_type, config), combine_with)
         recipe.pipeline_stages = stages
-        if not upstream.foreign_source_transforms(recipe):
-            # Nothing changes the model in that stage, so it need not be copied.
-            recipe.source_transform_in_place = True
         methods = as_methods(model)
         examples = {name: [get_example_input(config.input_spec_for(name))] for name in methods}
         session = ExportSession(methods, examples, recipe)
+        install(session, Plan(recipe_type, config, recipe), methods)
         session.export()
     return session
-
-
-def _combine(own: ExportRecipe, combine_with: OtherRecipes) -> ExportRecipe:
-    recipes = [own]
-    for other in combine_with if isinstance(combine_with, Iterable) else [combine_with]:
-        if not isinstance(other, (ExportRecipe, RecipeType)):
-            raise ConfigTypeError(f"combine_with takes recipes or recipe types; got {other!r}.")
-        recipes.append(ExportRecipe.get_recipe(other) if isinstance(other, RecipeType) else other)
-    try:
-        combined = ExportRecipe.combine(recipes)
-    except ValueError as error:
-        raise CombinationError(f"combine_with: {error}") from error
-    check_no_torchao_recipe(combined)
-    return combined

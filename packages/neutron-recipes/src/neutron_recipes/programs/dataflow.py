@@ -10,7 +10,7 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 
 from neutron_recipes.graph.io import user_inputs, user_outputs
-from neutron_recipes.lowering.cpu_reasons import converts_type
+from neutron_recipes.graph.operators import converts_type
 from neutron_recipes.programs.method import called_delegate
 
 

@@ -1,7 +1,5 @@
 """Finds a lowered program's methods, their inputs and outputs, and their Neutron delegates."""
 
-import copy
-import weakref
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -15,17 +13,11 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 
 from neutron_recipes.errors import ConfigError, ConfigTypeError, ModelError
-from neutron_recipes.graph.io import user_inputs, user_outputs
+from neutron_recipes.graph.io import scale_method_prefix, user_inputs, user_outputs
 from neutron_recipes.toolchain.compiler import BOARD_BACKEND_ID, HOST_BACKEND_ID
-from neutron_recipes.toolchain.host_backend import HostPayload
 from neutron_recipes.upstream.inspection import constant_methods
 
 Lowered: TypeAlias = EdgeProgramManager | ExportSession
-
-# Converting a board delegate again takes seconds for a large model, and several tools need it.
-_board_payloads: weakref.WeakKeyDictionary[LoweredBackendModule, HostPayload] = (
-    weakref.WeakKeyDictionary()
-)
 
 
 @dataclass(frozen=True)
@@ -86,7 +78,7 @@ class Method:
         }
 
     def _describe(self, node: Node, side: str, index: int) -> TensorInfo:
-        prefix = None if self.name == "forward" else self.name
+        prefix = scale_method_prefix(self.name)
         constants = constant_methods(self._manager)
         names = (get_config_method_name(prefix, side, index, key) for key in ("scale", "zp"))
         value = node.meta["val"]
@@ -139,16 +131,6 @@ def called_delegate(node: Node) -> LoweredBackendModule | None:
 
 def is_neutron(delegate: LoweredBackendModule | None) -> bool:
     return delegate is not None and delegate.backend_id in (BOARD_BACKEND_ID, HOST_BACKEND_ID)
-
-
-def payload_of(delegate: LoweredBackendModule) -> HostPayload:
-    """The TFLite model that NXP's compiler is, or was, given for a Neutron delegate."""
-    if delegate.backend_id == HOST_BACKEND_ID:
-        return HostPayload.from_bytes(delegate.processed_bytes)
-    if delegate not in _board_payloads:
-        partition = copy.deepcopy(delegate.original_module)
-        _board_payloads[delegate] = HostPayload.from_partition(partition, delegate.compile_specs)
-    return _board_payloads[delegate]
 
 
 def _has_out_argument(node: Node) -> bool:

@@ -17,6 +17,7 @@ from torch.fx import GraphModule, Node
 from torch.fx.node import map_aggregate
 
 from neutron_recipes.errors import ModelError
+from neutron_recipes.inputs.models import in_eval_mode
 from neutron_recipes.inputs.spec import InputSpecs, get_example_input
 
 logger = logging.getLogger(__name__)
@@ -47,11 +48,11 @@ class BatchConstants:
         self._batch = specs[0].shape[0] if specs[0].shape else 1
         self._count = 0
 
-    def mark(self, captured: GraphModule) -> GraphModule:
+    def mark(self, captured: GraphModule) -> None:
         """Find them: they double in a second capture at twice the batch size."""
         calls = (node for node in captured.graph.nodes if node.op == "call_function")
         if all(str(node.target).startswith(_LAYERS) for node in calls):
-            return captured
+            return
         twins = self._capture_at_twice_the_size()
         for node in captured.graph.nodes:
             twin = twins.get((node.name, node.target))
@@ -64,7 +65,6 @@ class BatchConstants:
             if constants:
                 node.meta[_MARK] = constants
                 self._count += len(constants)
-        return captured
 
     @contextlib.contextmanager
     def following_the_input(self, prepared: GraphModule) -> Iterator[None]:
@@ -94,7 +94,8 @@ class BatchConstants:
             for spec in self._specs
         ]
         try:
-            program = torch.export.export(self._model, get_example_input(doubled), strict=True)
+            with in_eval_mode(self._model):
+                program = torch.export.export(self._model, get_example_input(doubled), strict=True)
         except Exception as error:
             logger.info("The model takes no batch size but the deployed one: %s", error)
             return {}

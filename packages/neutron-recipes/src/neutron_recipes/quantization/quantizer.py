@@ -1,14 +1,23 @@
 """Makes the quantizer for one method."""
 
+from collections.abc import Sequence
 from typing import NoReturn
 
 from executorch.backends.nxp.backend.neutron_target_spec import NeutronTargetSpec
 from executorch.backends.nxp.quantizer.neutron_quantizer import NeutronQuantizer
 from torch.fx import GraphModule
-from torchao.quantization.pt2e.quantizer import Quantizer
+from torchao.quantization.pt2e.quantizer import ComposableQuantizer, Quantizer
 
+from neutron_recipes.data.samples import Sample
 from neutron_recipes.errors import CombinationError, ConfigError, ConfigTypeError
+from neutron_recipes.graph.provenance import origins_kept
 from neutron_recipes.options.config import NeutronRecipeConfig
+from neutron_recipes.options.recipe_type import NXPRecipeType
+from neutron_recipes.quantization.feeding import Feed
+from neutron_recipes.quantization.steps import draw_as_qat_does
+from neutron_recipes.repairs import frozen_state, schedule
+from neutron_recipes.repairs.findings import Findings
+from neutron_recipes.repairs.survey import Survey
 
 
 def get_default_quantizer(target_spec: NeutronTargetSpec, use_qat: bool) -> Quantizer:
@@ -16,7 +25,51 @@ def get_default_quantizer(target_spec: NeutronTargetSpec, use_qat: bool) -> Quan
     return NeutronQuantizer(target_spec, is_qat=use_qat)
 
 
-def new_quantizer(config: NeutronRecipeConfig, is_qat: bool) -> Quantizer:
+def new_quantizer(
+    config: NeutronRecipeConfig,
+    recipe_type: NXPRecipeType,
+    others: Sequence[Quantizer],
+    feed: Feed,
+    findings: Findings,
+) -> Quantizer:
+    """Neutron's, with its repairs, and then those of other recipes."""
+    own = _RepairingQuantizer(
+        _chosen_quantizer(config, recipe_type.is_qat), recipe_type, feed, findings
+    )
+    return ComposableQuantizer([own, *others]) if others else own
+
+
+class _RepairingQuantizer(Quantizer):
+    def __init__(
+        self, inner: Quantizer, recipe_type: NXPRecipeType, feed: Feed, findings: Findings
+    ) -> None:
+        super().__init__()
+        self._inner = inner
+        self._type = recipe_type
+        self._feed = feed
+        self._findings = findings
+        self.prepare_obs_or_fq_callback = inner.prepare_obs_or_fq_callback
+
+    def transform_for_annotation(self, model: GraphModule) -> GraphModule:
+        with frozen_state.hidden(model, self._findings), origins_kept(model):
+            transformed: GraphModule = self._inner.transform_for_annotation(model)
+        return transformed
+
+    def annotate(self, model: GraphModule) -> GraphModule:
+        self._inner.annotate(model)
+        is_qat = self._type.is_qat
+
+        def samples() -> list[Sample]:
+            return self._feed.preview(lambda: draw_as_qat_does(model) if is_qat else None)
+
+        schedule.repair_annotated(model, self._findings, Survey(model, samples, is_qat), self._type)
+        return model
+
+    def validate(self, model: GraphModule) -> None:
+        self._inner.validate(model)
+
+
+def _chosen_quantizer(config: NeutronRecipeConfig, is_qat: bool) -> Quantizer:
     """`NeutronQuantizer` skips the operators that it has seen, so each graph needs its own."""
     if config.get_quantizer_fn is None:
         return get_default_quantizer(NeutronTargetSpec(config.target), is_qat)

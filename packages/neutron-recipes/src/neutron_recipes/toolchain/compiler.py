@@ -2,27 +2,32 @@
 
 import contextlib
 import copy
-import logging
-import multiprocessing
-import os
-import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future
-from typing import TypeVar
 
-from executorch.backends.nxp.nxp_backend import NeutronBackend
+from executorch.backends.nxp.backend.neutron_map import NeutronMap
+from executorch.backends.nxp.nxp_backend import NeutronBackend, PayloadComposer
+from executorch.exir.backend.backend_details import PreprocessResult
 from executorch.exir.backend.compile_spec_schema import CompileSpec
 from executorch.exir.lowered_backend_module import LoweredBackendModule
 from torch.export import ExportedProgram
 
 from neutron_recipes.errors import CompilerError
-from neutron_recipes.toolchain.host_backend import NeutronHostBackend, partition_tag
+from neutron_recipes.graph.operators import converts_type, operator_name
+from neutron_recipes.graph.provenance import layer_name
+from neutron_recipes.toolchain.host_backend import (
+    Conversion,
+    HostPayload,
+    NeutronHostBackend,
+    partition_tag,
+)
 from neutron_recipes.toolchain.kernel_selection import KernelSelection
-
-T = TypeVar("T")
+from neutron_recipes.toolchain.process import run_compiler
+from neutron_recipes.upstream.compiler import compiler_call
 
 BOARD_BACKEND_ID: str = NeutronBackend.__name__
 HOST_BACKEND_ID: str = NeutronHostBackend.__name__
+
+_PAYLOAD = "neutron_host_payload"
+_LISTED_LAYERS = 8
 
 
 def compile_partition(
@@ -32,70 +37,76 @@ def compile_partition(
     *,
     for_board: bool,
     kernel_selection: KernelSelection | None,
+    repaired: list[str],
 ) -> LoweredBackendModule:
-    backend = NeutronBackend if for_board else NeutronHostBackend
-    # Resolved first, because collecting kernels changes the working directory.
-    working_specs = [_with_absolute_folder(spec) for spec in compile_specs]
-    collecting = kernel_selection.collect(method) if kernel_selection else contextlib.nullcontext()
+    """`repaired` names the partition's operators that a repair has touched."""
     try:
-        with collecting, _multiprocessing_logger_restored():
-            result = _outside_thread_pools(
-                lambda: backend.preprocess(copy.deepcopy(partition), working_specs)
-            )
+        conversion = Conversion(copy.deepcopy(partition), compile_specs)
+        if for_board:
+            result = _compile(method, conversion, kernel_selection)
+        else:
+            result = PreprocessResult(processed_bytes=conversion.payload.to_bytes())
     # ExecuTorch's converter reports some faults by exiting.
     except (Exception, SystemExit) as error:
-        raise CompilerError(_describe_failure(method, partition, error)) from error
-    delegate = LoweredBackendModule(
-        partition, backend.__name__, result.processed_bytes, compile_specs
-    )
-    delegate.meta = {"debug_handle_map": result.debug_handle_map}
+        raise CompilerError(_describe_failure(method, partition, repaired, error)) from error
+    backend_id = BOARD_BACKEND_ID if for_board else HOST_BACKEND_ID
+    delegate = LoweredBackendModule(partition, backend_id, result.processed_bytes, compile_specs)
+    delegate.meta = {"debug_handle_map": result.debug_handle_map, _PAYLOAD: conversion.payload}
     return delegate
 
 
-def _outside_thread_pools(function: Callable[[], T]) -> T:
-    """The backend forks, and a fork of a pool's worker exits with an error on joining itself."""
-    if threading.current_thread() is threading.main_thread():
-        return function()
-    outcome: Future[T] = Future()
-
-    def call() -> None:
-        try:
-            outcome.set_result(function())
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=call).start()
-    return outcome.result()
+def payload_of(delegate: LoweredBackendModule) -> HostPayload:
+    """The TFLite model that NXP's compiler is, or was, given for a Neutron delegate."""
+    if _PAYLOAD not in delegate.meta:
+        # Lowered by ExecuTorch's own backend.
+        partition = copy.deepcopy(delegate.original_module)
+        delegate.meta[_PAYLOAD] = HostPayload.from_partition(partition, delegate.compile_specs)
+    payload: HostPayload = delegate.meta[_PAYLOAD]
+    return payload
 
 
-def _with_absolute_folder(spec: CompileSpec) -> CompileSpec:
-    if spec.key != "intermediates_dir" or spec.value == b"None":
-        return spec
-    return CompileSpec(spec.key, os.path.abspath(spec.value.decode()).encode())
+def _compile(
+    method: str, conversion: Conversion, kernel_selection: KernelSelection | None
+) -> PreprocessResult:
+    """Matches the second half of `NeutronBackend.preprocess`, which drops the compiler's words."""
+    options, model = conversion.options, conversion.payload.tflite_model
+    dumps, fetches, profiles = (
+        options[name] == "True"
+        for name in ("dump_kernel_selection_code", "fetch_constants_to_sram", "use_profiling")
+    )
+    with kernel_selection.collect(method) if kernel_selection else contextlib.nullcontext():
+        compiled, output = run_compiler(
+            lambda: compiler_call(dumps)(
+                model, options["target"], conversion.tag, fetches, profiles
+            )
+        )
+    conversion.keep_intermediate("neutron", compiled)
+    return PreprocessResult(
+        processed_bytes=PayloadComposer().get_binary_payload(conversion.formats, compiled),
+        debug_handle_map=NeutronMap(output, conversion.debug_handles).get_neutron_to_edge_map(),
+    )
 
 
-@contextlib.contextmanager
-def _multiprocessing_logger_restored() -> Iterator[None]:
-    """ExecuTorch's backend adds a handler to this logger for every partition."""
-    logger: logging.Logger = multiprocessing.get_logger()
-    handlers, level = list(logger.handlers), logger.level
-    try:
-        yield
-    finally:
-        logger.handlers[:] = handlers
-        logger.setLevel(level)
-
-
-def _describe_failure(method: str, partition: ExportedProgram, error: BaseException) -> str:
-    operators = dict.fromkeys(
-        node.target.__name__
+def _describe_failure(
+    method: str, partition: ExportedProgram, repaired: list[str], error: BaseException
+) -> str:
+    nodes = [
+        node
         for node in partition.graph.nodes
-        if getattr(node.target, "namespace", None) == "aten"
+        if hasattr(node.target, "namespace") and not converts_type(node)
+    ]
+    operators = dict.fromkeys(map(operator_name, nodes))
+    layers = list(dict.fromkeys(map(layer_name, nodes)))
+    listed = ", ".join(layers[:_LISTED_LAYERS]) + (", ..." if layers[_LISTED_LAYERS:] else "")
+    of_repairs = (
+        "The partition holds operators that were repaired, in a form that NXP may not support. "
+        f"To leave them on the CPU, pass operators_not_to_delegate={repaired}.\n"
     )
     return (
         f"Compiling partition {partition_tag(partition)} of method {method!r} "
-        f"({', '.join(operators)}) failed: {error}\n"
-        "Try operators_not_to_delegate with one of these operators, fetch_constants_to_sram=True "
+        f"({', '.join(operators)}) failed: {error}\nIts layers: {listed}.\n"
+        f"{of_repairs if repaired else ''}"
+        "Try operators_not_to_delegate with one of its operators, fetch_constants_to_sram=True "
         "if the weights are large, or the SDK release that your ExecuTorch names. To get the "
-        'compiler\'s input for a report to NXP, set intermediates_dir and compiler="host".'
+        "compiler's input for a report to NXP, set intermediates_dir."
     )

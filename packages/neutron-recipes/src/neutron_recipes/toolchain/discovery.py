@@ -1,8 +1,10 @@
 """Finds the SDK, and makes ExecuTorch's Neutron backend importable where there is none."""
 
 import importlib
+import importlib.metadata
 import importlib.util
 import inspect
+import logging
 import sys
 import traceback
 import warnings
@@ -10,6 +12,8 @@ from types import ModuleType, SimpleNamespace
 from typing import Literal, NoReturn
 
 from neutron_recipes.errors import HostProgramWarning, SdkError
+
+logger = logging.getLogger(__name__)
 
 Compiler = Literal["auto", "sdk", "host"]
 
@@ -34,6 +38,8 @@ def _is_installed() -> bool:
 
 # Fixed at import, because ExecuTorch's backend keeps the module that it was imported with.
 SDK_INSTALLED = _is_installed()
+# What ExecuTorch has said of the SDK as it was imported, for the exports that use it.
+_sdk_notices: list[str] = []
 
 
 def import_backend() -> None:
@@ -63,6 +69,8 @@ def compiles_for_board(compiler: Compiler) -> bool:
     if compiler == "host":
         return False
     if SDK_INSTALLED:
+        for notice in _sdk_notices:
+            logger.warning("%s Upgrade it with `%s --upgrade`.", notice, _INSTALL_COMMAND)
         return True
     if compiler == "sdk":
         _refuse_without_sdk()
@@ -90,7 +98,9 @@ def _import_with_sdk() -> None:
     importlib.import_module("executorch.exir")
     try:
         importlib.import_module(_SDK_MODULE)
-        importlib.import_module(_TARGET_SPEC_MODULE)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            importlib.import_module(_TARGET_SPEC_MODULE)
     except Exception as error:
         # ExecuTorch reports any failed SDK import as "not found"; the context says why.
         cause = error.__context__ or error
@@ -98,6 +108,16 @@ def _import_with_sdk() -> None:
             f"NXP's eIQ Neutron SDK ({_SDK_MODULE}) is installed but does not load: {cause!r}. "
             f"Reinstall it with `{_INSTALL_COMMAND}`, or remove it to make host programs."
         ) from error
+    _sdk_notices.extend(
+        f"NXP's SDK ({_SDK_MODULE}{_sdk_version()}) is old. ExecuTorch says: {each.message}"
+        for each in caught
+        if "SDK" in str(each.message)
+    )
+
+
+def _sdk_version() -> str:
+    found = importlib.metadata.distributions(name=_SDK_MODULE)
+    return "".join(f" {each.version}" for each in found)
 
 
 def _refuse_without_sdk() -> NoReturn:

@@ -15,6 +15,7 @@ from executorch.exir.backend.compile_spec_schema import CompileSpec
 from torch.export import ExportedProgram
 
 from neutron_recipes.errors import ModelError
+from neutron_recipes.toolchain.soundness import check_graph
 
 _MAGIC = b"NEUTHOST"
 _VERSION = 1
@@ -35,18 +36,7 @@ class HostPayload:
         cls, partition: ExportedProgram, compile_specs: list[CompileSpec]
     ) -> "HostPayload":
         """Convert with the settings of ExecuTorch's Neutron backend. May change `partition`."""
-        options = compile_options(compile_specs)
-        format_option = "use_neutron_for_format_conversion"
-        model, formats, _ = EdgeProgramToIRConverter().convert_program(
-            partition,
-            conversion_config=ConversionConfig({format_option: options[format_option] == "True"}),
-            neutron_target_spec=NeutronTargetSpec(options["target"]),
-        )
-
-        def channels_last(side: str) -> tuple[bool, ...]:
-            return tuple(layout == DataFormat.CHANNELS_LAST for layout in formats[side].values())
-
-        return cls(model, channels_last("inputs"), channels_last("outputs"))
+        return Conversion(partition, compile_specs).payload
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "HostPayload":
@@ -77,6 +67,31 @@ class HostPayload:
         return _PREFIX.pack(_MAGIC, _VERSION, len(header)) + header + self.tflite_model
 
 
+class Conversion:
+    """A partition as a checked TFLite model, as in the first half of `NeutronBackend`'s work."""
+
+    def __init__(self, partition: ExportedProgram, compile_specs: list[CompileSpec]) -> None:
+        self.tag = partition_tag(partition)
+        self.options = compile_options(compile_specs)
+        option = "use_neutron_for_format_conversion"
+        model, self.formats, self.debug_handles = EdgeProgramToIRConverter().convert_program(
+            partition,
+            conversion_config=ConversionConfig({option: self.options[option] == "True"}),
+            neutron_target_spec=NeutronTargetSpec(self.options["target"]),
+        )
+        self.keep_intermediate("pure", model)
+        check_graph(model)
+        inputs, outputs = (
+            tuple(layout == DataFormat.CHANNELS_LAST for layout in self.formats[side].values())
+            for side in ("inputs", "outputs")
+        )
+        self.payload = HostPayload(model, inputs, outputs)
+
+    def keep_intermediate(self, kind: str, model: bytes) -> None:
+        if (folder := self.options["intermediates_dir"]) != "None":
+            Path(folder, f"{self.tag}_{kind}.et.tflite").write_bytes(model)
+
+
 @final
 class NeutronHostBackend(BackendDetails):
     """No runtime registers this id, so a board refuses to load a host program."""
@@ -85,11 +100,7 @@ class NeutronHostBackend(BackendDetails):
     def preprocess(
         edge_program: ExportedProgram, compile_specs: list[CompileSpec]
     ) -> PreprocessResult:
-        tag = partition_tag(edge_program)
         payload = HostPayload.from_partition(edge_program, compile_specs)
-        folder = compile_options(compile_specs)["intermediates_dir"]
-        if folder != "None":
-            Path(folder, f"{tag}_pure.et.tflite").write_bytes(payload.tflite_model)
         return PreprocessResult(processed_bytes=payload.to_bytes())
 
 

@@ -16,6 +16,7 @@ from filelock import FileLock
 from neutron_recipes.errors import SdkError
 from neutron_recipes.toolchain.discovery import load_sdk
 from neutron_recipes.upstream.isolation import EXPORT_LOCK
+from neutron_recipes.writing import replacing
 
 logger = logging.getLogger(__name__)
 
@@ -92,14 +93,12 @@ def _merge(files: Sequence[Path], output: Path) -> None:
     digest = hashlib.sha256(os.fsencode(output)).hexdigest()[:16]
     with (
         FileLock(Path(tempfile.gettempdir(), f"neutron-kernels-{digest}.lock"), mode=0o666),
-        tempfile.TemporaryDirectory(dir=output.parent, prefix=".") as staging,
     ):
         if _written_by_concurrent_process(output):
             # A spare kernel costs flash; a missing one breaks the other process's model.
             files = [*files, output]
-        merged = Path(staging, output.name)
-        load_sdk().merge_kernel_selection_files([str(file) for file in files], str(merged))
-        merged.replace(output)
+        with replacing(output) as draft:
+            load_sdk().merge_kernel_selection_files([str(file) for file in files], str(draft))
         _own_write_times_ns[output] = output.stat().st_mtime_ns
 
 

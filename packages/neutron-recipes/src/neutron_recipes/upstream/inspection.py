@@ -21,12 +21,6 @@ def refusing_check(
     return None if converter._node_format_is_supported(node) else "layout"
 
 
-def argument_names(operator: object) -> list[str]:
-    """Empty for what has no schema, such as Python's arithmetic."""
-    schema = getattr(operator, "_schema", None)
-    return [argument.name for argument in schema.arguments] if schema else []
-
-
 def constant_methods(manager: EdgeProgramManager) -> dict[str, Any]:
     """The values of methods such as `input0_scale`. The public property has their names only."""
     return dict(manager._config_methods or {})

@@ -6,7 +6,7 @@ import threading
 import warnings
 from collections.abc import Iterator
 
-from neutron_recipes import upstream
+from neutron_recipes.upstream.private_names import ExperimentalWarning
 
 # torch.export keeps global state: two threads in it at once both fail, and so do later exports.
 EXPORT_LOCK = threading.RLock()
@@ -22,7 +22,7 @@ _NOISE = {
 def isolated_export() -> Iterator[None]:
     """Run one export at a time, and leave logging and the warning filters as they were."""
     with EXPORT_LOCK, warnings.catch_warnings(), _logging_restored():
-        warnings.simplefilter("ignore", upstream.ExperimentalWarning)
+        warnings.simplefilter("ignore", ExperimentalWarning)
         # ExecuTorch's use of deprecated functions would stop an export under `-W error`.
         warnings.filterwarnings("ignore", category=DeprecationWarning, module=r"executorch\.")
         yield

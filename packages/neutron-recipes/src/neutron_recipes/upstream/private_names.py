@@ -1,16 +1,30 @@
-"""Private names of ExecuTorch and torchao that have no public equivalent."""
+"""Private names of ExecuTorch and torch that have no public equivalent.
 
+Reading one that is gone raises by itself. Writing one would not, so `overwrite` checks first.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import executorch.export
 from executorch.exir import EdgeCompileConfig, EdgeProgramManager, _warnings
 from executorch.exir.dialects._ops import ops
-from executorch.export import stages
-from torch.fx import GraphModule
-from torchao.quantization.pt2e.export_utils import _EXPORTED_TRAINING_ATTR
+from torch.fx import GraphModule, Node
+from torchao.quantization.pt2e.quantizer import QuantizationAnnotation
 
 ExperimentalWarning: type[Warning] = _warnings.ExperimentalWarning
 edge_ops: Any = ops.edge
+copy_in_order: Any = ops.edge.dim_order_ops._to_dim_order_copy.default
+
+
+def overwrite(owner: object, name: str, value: object) -> None:
+    if not hasattr(owner, name):
+        raise AttributeError(
+            f"{type(owner).__name__} has no {name!r} in this ExecuTorch, so neutron-recipes "
+            "cannot work with it. Upgrade neutron-recipes, or install an ExecuTorch that it names."
+        )
+    setattr(owner, name, value)
 
 
 def recipes_are_stable() -> bool:
@@ -25,24 +39,27 @@ def edge_compile_config() -> EdgeCompileConfig:
     return EdgeCompileConfig(_check_ir_validity=False)
 
 
-def skip_move_to_train(prepared: GraphModule) -> GraphModule:
-    """Make the stage's switch to train mode a no-op: it takes time, and draws random numbers."""
-    setattr(prepared, _EXPORTED_TRAINING_ATTR, True)
-    return prepared
-
-
-class QuantizeStage(stages.QuantizeStage):
-    """The stock stage, but a lone quantizer is not composed, which would drop its callbacks."""
-
-    def _get_quantizer_for_prepare_pt2e(self, quantizers: list[Any]) -> Any:
-        if len(quantizers) == 1:
-            return quantizers[0]
-        return super()._get_quantizer_for_prepare_pt2e(quantizers)
-
-
-def set_stage_result(stage: stages.Stage, artifact: stages.PipelineArtifact) -> None:
-    stage._artifact = artifact
-
-
 def etrecord_of(manager: EdgeProgramManager) -> Any:
     return manager._etrecord
+
+
+def schema_of(operator: Any) -> Any:
+    """None for what is no operator of torch's, such as Python's arithmetic."""
+    return operator._schema if hasattr(operator, "overloadpacket") else None
+
+
+@contextlib.contextmanager
+def watching_edits(
+    graph: GraphModule, created: Callable[[Node], None], erased: Callable[[Node], None]
+) -> Iterator[None]:
+    graph._register_create_node_hook(created)
+    graph._register_erase_node_hook(erased)
+    try:
+        yield
+    finally:
+        graph._unregister_create_node_hook(created)
+        graph._unregister_erase_node_hook(erased)
+
+
+def new_annotation() -> QuantizationAnnotation:
+    return QuantizationAnnotation(_annotated=True)

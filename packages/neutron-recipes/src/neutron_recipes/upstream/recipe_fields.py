@@ -1,4 +1,4 @@
-"""Recipe fields that ExecuTorch 1.5 lacks, and values that make `combine` explain itself."""
+"""The recipe fields that ExecuTorch 1.5 lacks."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,11 +8,13 @@ from torch import nn
 from torchao.core.config import AOBaseConfig
 from torchao.quantization.transform_module import register_quantize_module_handler
 
+_HAS_SOURCE_PASSES = "source_transform_passes" in ExportRecipe.__dataclass_fields__
+
 
 class _SourceHook:
     """Runs a function in the SOURCE_TRANSFORM stage, and leaves the model alone."""
 
-    def __init__(self, function: Callable[[], None]) -> None:
+    def __init__(self, function: Callable[[], object]) -> None:
         self._function = function
 
     def __call__(self, model: nn.Module) -> nn.Module:
@@ -33,35 +35,23 @@ class _NoQuantization(AOBaseConfig):
 register_quantize_module_handler(_NoQuantization)(lambda module, config: module)
 
 
-def add_version_specific_fields(
-    recipe: ExportRecipe,
-    *,
-    before_quantization: Callable[[], None],
-    pre_partitioning_callback: Callable[..., None] | None,
-    generate_etrecord: bool,
-) -> None:
-    hook = _SourceHook(before_quantization)
-    if hasattr(recipe, "source_transform_passes"):
+def call_before_capture(recipe: ExportRecipe, function: Callable[[], object]) -> None:
+    hook = _SourceHook(function)
+    if _HAS_SOURCE_PASSES:
         recipe.source_transform_passes = [hook]
     else:
         carrier = AOQuantizationConfig(_NoQuantization(), hook.as_filter)
         recipe.quantization_recipe.ao_quantization_configs = [carrier]
-    if hasattr(recipe.lowering_recipe, "pre_partitioning_callback"):
-        recipe.lowering_recipe.pre_partitioning_callback = pre_partitioning_callback
+
+
+def ask_for_etrecord(recipe: ExportRecipe) -> None:
     if hasattr(recipe, "generate_etrecord"):
-        recipe.generate_etrecord = generate_etrecord
-
-
-def combined_callback(
-    recipe: ExportRecipe, own: Callable[..., None] | None
-) -> Callable[..., None] | None:
-    """Every recipe's pre-partitioning callback as one. On 1.5 only ours can exist."""
-    return getattr(recipe.lowering_recipe, "pre_partitioning_callback", own)
+        recipe.generate_etrecord = True
 
 
 def foreign_source_transforms(recipe: ExportRecipe) -> list[Any]:
     """What other recipes do to the model before it is captured."""
-    passes = getattr(recipe, "source_transform_passes", None) or []
+    passes = (recipe.source_transform_passes or []) if _HAS_SOURCE_PASSES else []
     configs = recipe.quantization_recipe.ao_quantization_configs or []
     return [
         *(each for each in passes if not isinstance(each, _SourceHook)),
@@ -69,37 +59,9 @@ def foreign_source_transforms(recipe: ExportRecipe) -> list[Any]:
     ]
 
 
-class _ExplainedFlag(int):
-    """`combine` has no hook, but prints flags that conflict: this one prints the remedy too."""
-
-    advice: str
-
-    def __repr__(self) -> str:
-        return f"{bool(self)} ({self.advice})"
+def pre_trace_hooks(recipe: ExportRecipe) -> list[Callable[[str, nn.Module], None]]:
+    return list(getattr(recipe, "pre_trace_hooks", None) or ())
 
 
-class _ExclusiveFlag(_ExplainedFlag):
-    def __eq__(self, other: object) -> bool:
-        return self is other if isinstance(other, _ExclusiveFlag) else int(self) == other
-
-    __hash__ = int.__hash__
-
-
-def explained_flag(value: bool, advice: str) -> int:
-    """A flag that shows `advice` when it makes `combine` fail."""
-    flag = _ExplainedFlag(value)
-    flag.advice = advice
-    return flag
-
-
-def exclusive_flag(advice: str) -> int:
-    """A false flag that agrees with `False`, but not with another of its kind."""
-    flag = _ExclusiveFlag(False)
-    flag.advice = advice
-    return flag
-
-
-def quantize_stage_options(recipe: ExportRecipe) -> dict[str, Any]:
-    """What the session passes to `QuantizeStage` besides the quantization recipe."""
-    hooks = getattr(recipe, "pre_trace_hooks", None)
-    return {"pre_trace_hooks": list(hooks)} if hooks else {}
+def pre_partitioning_callback(recipe: ExportRecipe) -> Callable[..., None] | None:
+    return getattr(recipe.lowering_recipe, "pre_partitioning_callback", None)

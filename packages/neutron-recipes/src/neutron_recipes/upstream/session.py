@@ -1,11 +1,6 @@
-"""Access to the running `ExportSession`.
-
-Recipe hooks are told neither the method's name, the example inputs nor the other recipes'
-partitioners, and on 1.5 they cannot reach the caller's model. The session knows all of these.
-"""
+"""Access to the `ExportSession` of ExecuTorch's standard route, which tells its hooks nothing."""
 
 import copy
-import dataclasses
 import inspect
 from typing import Any
 
@@ -13,6 +8,8 @@ from executorch.export import ExportRecipe, ExportSession, StageType
 from executorch.export.stages import PipelineArtifact
 
 from neutron_recipes.errors import CombinationError
+from neutron_recipes.upstream.private_names import overwrite
+from neutron_recipes.upstream.recipe_fields import pre_partitioning_callback
 
 
 def running_session() -> ExportSession:
@@ -45,23 +42,18 @@ def lowering_input(session: ExportSession) -> PipelineArtifact:
     return exported or PipelineArtifact(session._model, session._run_context)
 
 
-def reconfigure_lowering(session: ExportSession, partitioners: dict[str, list[Any]]) -> None:
-    """Give the running lowering stage its partitioners, once the callbacks have been called.
-
-    `register_stage` comes too late here: with an `ExportedProgram` no earlier stage runs.
-    """
-    recipe = session_recipe(session)
+def reconfigure_running_lowering(
+    session: ExportSession, partitioners: dict[str, list[Any]], compile_config: Any
+) -> None:
+    """For the stock stage, once it has started and it is too late for `register_stage`."""
     stage = session.get_registered_stage(StageType.TO_EDGE_TRANSFORM_AND_LOWER)
-    stage._partitioners = partitioners
-    # Lowering adds to the config's lists, after which `combine` would refuse the recipe.
-    stage._compile_config = copy.copy(recipe.lowering_recipe.edge_compile_config)
-    if getattr(recipe.lowering_recipe, "pre_partitioning_callback", None):
-        # Not `copy.copy`, which would repeat the class's ExperimentalWarning.
+    overwrite(stage, "_partitioners", partitioners)
+    overwrite(stage, "_compile_config", compile_config)
+    recipe = session_recipe(session)
+    if pre_partitioning_callback(recipe):
+        # It has been called. Not `copy.copy`, which would repeat the class's ExperimentalWarning.
         without_callback = object.__new__(type(recipe))
-        vars(without_callback).update(
-            vars(recipe),
-            lowering_recipe=dataclasses.replace(
-                recipe.lowering_recipe, pre_partitioning_callback=None
-            ),
-        )
+        vars(without_callback).update(vars(recipe))
+        without_callback.lowering_recipe = copy.copy(recipe.lowering_recipe)
+        without_callback.lowering_recipe.pre_partitioning_callback = None
         lowering_input(session).add_context("export_recipe", without_callback)

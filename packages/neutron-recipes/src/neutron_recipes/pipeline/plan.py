@@ -1,0 +1,72 @@
+"""What one export is to do, and the `ExportRecipe` that says so to ExecuTorch."""
+
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+from executorch.exir import EdgeProgramManager, ExecutorchBackendConfig
+from executorch.export import ExportRecipe, LoweringRecipe, QuantizationRecipe
+
+from neutron_recipes.lowering.partitioning import RecipePartitioner
+from neutron_recipes.options.config import NeutronRecipeConfig
+from neutron_recipes.options.recipe_type import NXPRecipeType
+from neutron_recipes.quantization.quantizer import QuantizerSlot
+from neutron_recipes.repairs.findings import Findings
+from neutron_recipes.toolchain.discovery import compiles_for_board
+from neutron_recipes.upstream.private_names import edge_compile_config
+from neutron_recipes.upstream.recipe_fields import ask_for_etrecord
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`recipe` is ours, combined with those of other backends."""
+
+    recipe_type: NXPRecipeType
+    config: NeutronRecipeConfig
+    recipe: ExportRecipe
+
+    @property
+    def neutron(self) -> RecipePartitioner | None:
+        declared = self.recipe.lowering_recipe.partitioners or ()
+        return next((each for each in declared if isinstance(each, RecipePartitioner)), None)
+
+    def new_findings(self, method: str) -> Findings:
+        return Findings(
+            method,
+            keep_old_bytes=self.config.keep_old_bytes,
+            has_own_quantizer=self.config.get_quantizer_fn is not None,
+        )
+
+
+def executorch_backend_config() -> ExecutorchBackendConfig:
+    """The config with which `lower_model(...).to_executorch()` gives `export_model`'s bytes."""
+    return ExecutorchBackendConfig(extract_delegate_segments=False)
+
+
+def new_recipe(recipe_type: NXPRecipeType, config: NeutronRecipeConfig) -> ExportRecipe:
+    """A recipe for a session that `install` is called on."""
+    if config.train_fn is not None and not recipe_type.is_qat:
+        logger.warning("train_fn is not called: %s is not a QAT recipe.", recipe_type.name)
+    partitioners = []
+    if recipe_type.delegates:
+        partitioners.append(RecipePartitioner(config, compiles_for_board(config.compiler)))
+    recipe = ExportRecipe(
+        name=recipe_type.value,
+        quantization_recipe=QuantizationRecipe([QuantizerSlot()], is_qat=recipe_type.is_qat),
+        lowering_recipe=LoweringRecipe(
+            partitioners=partitioners,
+            edge_manager_transform_passes=[_no_passes],
+            edge_compile_config=edge_compile_config(),
+        ),
+        executorch_backend_config=executorch_backend_config(),
+    )
+    if config.use_profiling:
+        ask_for_etrecord(recipe)
+    return recipe
+
+
+def _no_passes(manager: EdgeProgramManager) -> list[Any]:
+    """A session has its EDGE_PROGRAM_MANAGER_TRANSFORM stage only if a recipe lists a pass."""
+    return []

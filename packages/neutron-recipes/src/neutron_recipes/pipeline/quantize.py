@@ -1,0 +1,158 @@
+"""A model's whole path, in order: `quantize` each method, and then `lower` them together."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from executorch.exir import EdgeProgramManager, to_edge_transform_and_lower
+from executorch.exir.backend.backend_api import validation_disabled
+from torch import nn
+from torch.export import ExportedProgram
+from torch.fx import GraphModule
+
+from neutron_recipes.graph.editing import twin
+from neutron_recipes.lowering import edge_passes
+from neutron_recipes.lowering.delegates import compile_pending, refuse_placeholders
+from neutron_recipes.lowering.fusing import passes_as_list
+from neutron_recipes.lowering.int8_io import remove_quant_io_ops
+from neutron_recipes.options.hooks import run_edge_transforms, run_graph_passes
+from neutron_recipes.pipeline.combination import partitioners_by_method
+from neutron_recipes.pipeline.plan import Plan
+from neutron_recipes.quantization import steps
+from neutron_recipes.quantization.batch_size import BatchConstants, has_fixed_batch_size
+from neutron_recipes.quantization.feeding import Feed
+from neutron_recipes.quantization.quantizer import new_quantizer
+from neutron_recipes.repairs import lost_signal, non_finite, schedule
+from neutron_recipes.repairs.findings import Findings
+from neutron_recipes.repairs.qat_settings import QatSettings
+from neutron_recipes.repairs.state import State
+from neutron_recipes.repairs.tiny_range import TinyRanges
+from neutron_recipes.upstream.recipe_fields import pre_trace_hooks
+
+
+@dataclass(frozen=True)
+class Job:
+    """One float method that has passed every check which needs no capture."""
+
+    method: str
+    model: nn.Module
+    example: Sequence[Any]
+    feed: Feed
+    findings: Findings
+
+
+def quantize(plan: Plan, job: Job) -> GraphModule:
+    """Matches ExecuTorch's `calibrate_and_quantize`. `others` are other recipes' steps."""
+    config, others, is_qat = plan.config, plan.recipe.quantization_recipe, plan.recipe_type.is_qat
+    feed, findings, specs = job.feed, job.findings, config.input_spec_for(job.method)
+    trains = feed.train_fn is not None
+
+    # Capture.
+    graph = steps.capture(
+        *(job.method, job.model, job.example, specs, pre_trace_hooks(plan.recipe)),
+        dynamic_batch=others.dynamic_batch_size,
+    )
+    non_finite.refuse_bad_weights(graph, job.method)
+    feed.takes_any_batch = not has_fixed_batch_size(graph)
+    batch_constants = BatchConstants(job.model, specs)
+    if trains:
+        batch_constants.mark(graph)
+    else:
+        steps.own_buffers(graph)
+    graph = run_graph_passes("pre_prepare_passes", others.pre_prepare_passes, graph)
+    reference = twin(graph)
+
+    # Repair.
+    schedule.repair_captured(graph, findings, plan.recipe_type)
+    state = State(graph)
+    qat = QatSettings(graph, findings, trains=trains) if is_qat else None
+
+    # Prepare. The quantizer makes the repairs that concern its annotations.
+    quantizer = new_quantizer(config, plan.recipe_type, others.quantizers[1:], feed, findings)
+    graph = steps.prepare(graph, quantizer, is_qat=is_qat)
+    tiny_ranges = TinyRanges(graph, findings)
+    schedule.watch_prepared(graph, findings)
+    graph = run_graph_passes("post_prepare_passes", config.post_prepare_passes, graph)
+    graph = run_graph_passes("post_prepare_passes", others.post_prepare_passes, graph)
+
+    # Train or calibrate.
+    if qat:
+        if trains:
+            qat.start_training(graph)
+            with batch_constants.following_the_input(graph):
+                feed.train(graph)
+        graph = steps.fold_linear_batch_norm(qat.set_mode(graph, training=False))
+    if trains:
+        graph = run_graph_passes("post_train_passes", config.post_train_passes, graph)
+    else:
+        more = others.calibration_inputs_fn if not is_qat else None
+        feed.calibrate(graph, reference, _called_late(more))
+        graph = run_graph_passes("post_calibration_passes", config.post_calibration_passes, graph)
+    graph = run_graph_passes("pre_convert_passes", others.pre_convert_passes, graph)
+
+    # Convert.
+    state.restore(graph, findings)
+    tiny_ranges.repair(graph)
+    if qat:
+        qat.before_conversion(graph)
+    graph = steps.convert(graph, findings, is_qat=is_qat)
+    graph = run_graph_passes("post_convert_passes", others.post_convert_passes, graph)
+    lost_signal.check(reference, graph, feed.seen, findings)
+    return graph
+
+
+def lower(
+    plan: Plan,
+    programs: dict[str, ExportedProgram],
+    findings: dict[str, Findings],
+    constant_methods: dict[str, Any] | None,
+    generate_etrecord: bool,
+) -> EdgeProgramManager:
+    """To edge, partition, and then `finish`."""
+    lowering = plan.recipe.lowering_recipe
+    partitioners = partitioners_by_method(plan, programs, findings)
+    passes: dict[str, list[Any]] = {
+        method: [edge_passes.prepare_for_partitioning] for method in programs
+    }
+    for method, program in programs.items():
+        for source in lowering.edge_transform_passes or ():
+            passes[method] += passes_as_list(source, method, program)
+    with validation_disabled():
+        manager = to_edge_transform_and_lower(
+            programs,
+            transform_passes=passes,
+            partitioner=partitioners,
+            constant_methods=constant_methods,
+            # Lowering adds to the config's lists, after which `combine` would refuse the recipe.
+            compile_config=copy.copy(lowering.edge_compile_config),
+            generate_etrecord=generate_etrecord,
+        )
+    return finish(plan, manager, findings)
+
+
+def finish(
+    plan: Plan, manager: EdgeProgramManager, findings: dict[str, Findings]
+) -> EdgeProgramManager:
+    """Compile the partitions, and settle what is left on the CPU."""
+    config = plan.config
+    if neutron := plan.neutron:
+        dump_kernels = config.dump_kernel_selection_code
+        compile_pending(manager, findings, for_board=neutron.for_board, dump_kernels=dump_kernels)
+    if config.remove_quant_io_ops:
+        manager = remove_quant_io_ops(manager)
+    manager = manager.transform([edge_passes.remove_leftover_quantization])
+    manager = schedule.repair_lowered(manager, findings)
+    transforms = config.post_partitioning_transforms
+    manager = run_edge_transforms("post_partitioning_transforms", transforms, manager)
+    for source in plan.recipe.lowering_recipe.edge_manager_transform_passes or ():
+        if passes := source(manager):
+            manager = manager.transform(passes)
+    refuse_placeholders(manager)
+    for method in manager.methods & findings.keys():
+        findings[method].attach_to(manager.exported_program(method))
+    return manager
+
+
+def _called_late(function: Any) -> Any:
+    yield from function() if function else ()

@@ -1,0 +1,166 @@
+"""Puts `quantize` and `lower` into an `ExportSession`."""
+
+import copy
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from executorch.devtools.backend_debug import get_delegation_info
+from executorch.exir import EdgeProgramManager
+from executorch.exir.lowered_backend_module import LoweredBackendModule
+from executorch.export import ExportSession, StageType
+from executorch.export.stages import ExecutorchStage, PipelineArtifact, Stage
+from torch import nn
+
+from neutron_recipes.errors import ConfigTypeError, ModelError
+from neutron_recipes.graph.io import user_inputs
+from neutron_recipes.inputs.models import check_model, is_quantized, runnable
+from neutron_recipes.inputs.spec import check_inputs_match
+from neutron_recipes.lowering.partitioning import create_intermediates_dir
+from neutron_recipes.pipeline.combination import check_combination, check_stages
+from neutron_recipes.pipeline.plan import Plan
+from neutron_recipes.pipeline.quantize import Job, lower, quantize
+from neutron_recipes.quantization.feeding import Feed
+from neutron_recipes.repairs.findings import Findings
+from neutron_recipes.upstream.private_names import etrecord_of
+from neutron_recipes.upstream.recipe_fields import foreign_source_transforms
+
+logger = logging.getLogger(__name__)
+
+_FINDINGS = "neutron_findings"
+
+
+def install(session: ExportSession, plan: Plan, models: dict[str, Any]) -> None:
+    """Make the checks that should not wait for the slow work, and register our stages.
+
+    `models` are the caller's own: QAT must not train the copies that SOURCE_TRANSFORM makes.
+    """
+    stock = dict(session.get_all_registered_stages())
+    check_stages(stock)
+    check_combination(plan)
+    if plan.config.intermediates_dir is not None:
+        create_intermediates_dir(plan.config.intermediates_dir)
+    if plan.config.dump_kernel_selection_code and not (plan.neutron and plan.neutron.for_board):
+        logger.warning("dump_kernel_selection_code writes nothing without NXP's compiler.")
+
+    own = None if foreign_source_transforms(plan.recipe) else models
+    work: dict[StageType, Callable[[PipelineArtifact], PipelineArtifact]] = {
+        StageType.QUANTIZE: lambda artifact: _quantize_all(plan, own or artifact.data, artifact),
+        StageType.TO_EDGE_TRANSFORM_AND_LOWER: lambda artifact: _lower_all(plan, artifact),
+        # Stock, it would apply every recipe's edge passes a second time.
+        StageType.EDGE_PROGRAM_MANAGER_TRANSFORM: lambda artifact: artifact,
+    }
+    if type(stock.get(StageType.TO_EXECUTORCH)) is ExecutorchStage:
+        work[StageType.TO_EXECUTORCH] = lambda artifact: _serialize(plan, artifact)
+    for stage_type in work.keys() & stock.keys():
+        session.register_stage(stage_type, NeutronStage(stock[stage_type], work[stage_type]))
+
+
+class NeutronStage(Stage):
+    """A function, in the place of a stock stage."""
+
+    def __init__(self, stock: Stage, work: Callable[[PipelineArtifact], PipelineArtifact]) -> None:
+        super().__init__()
+        self._place = (stock.stage_type, stock.valid_predecessor_stages, stock.can_start_pipeline)
+        self._work = work
+        self._result: PipelineArtifact | None = None
+
+    stage_type = property(lambda self: self._place[0])
+    valid_predecessor_stages = property(lambda self: self._place[1])
+    can_start_pipeline = property(lambda self: self._place[2])
+
+    def run(self, artifact: PipelineArtifact) -> None:
+        self._result = self._work(artifact.copy_with_new_data(artifact.data))
+
+    def get_artifacts(self) -> PipelineArtifact:
+        return self._result or super().get_artifacts()
+
+    def release_artifact(self) -> None:
+        self._result = None
+        super().release_artifact()
+
+
+def check_quantized_programs(plan: Plan, artifact: PipelineArtifact) -> None:
+    """For a session that has had no QUANTIZE stage."""
+    for method, program in artifact.data.items():
+        if not is_quantized(program.graph_module):
+            raise ModelError(
+                f"Method {method!r} is a float ExportedProgram, GraphModule or .pt2 file, and "
+                "ExportSession skips quantization for these, so it would stay float. Pass the "
+                "nn.Module, or use export_model or lower_model, which quantize it."
+            )
+        check_inputs_match(
+            plan.config.input_spec_for(method),
+            [node.meta["val"] for node in user_inputs(program)],
+            f"the inputs that method {method!r} was captured with",
+        )
+    if plan.config.use_profiling and not artifact.get_context("generate_etrecord"):
+        logger.warning("For an ETRecord on this ExecuTorch, pass generate_etrecord=True too.")
+
+
+def _quantize_all(
+    plan: Plan, given: dict[str, Any], artifact: PipelineArtifact
+) -> PipelineArtifact:
+    models = {method: runnable(model) for method, model in given.items()}
+    findings = {method: plan.new_findings(method) for method in models}
+    examples = artifact.get_context("example_inputs")
+    # Every method is checked before the first one's slow work.
+    jobs = [_job(plan, name, models[name], examples.get(name), findings[name]) for name in models]
+    artifact.data = models | {job.method: quantize(plan, job) for job in jobs if job}
+    artifact.add_context(_FINDINGS, findings)
+    artifact.add_context("pre_trace_hooks_applied", any(jobs))
+    if plan.config.use_profiling:
+        artifact.add_context("generate_etrecord", True)
+    return artifact
+
+
+def _job(
+    plan: Plan, method: str, model: nn.Module, examples: Any, findings: Findings
+) -> Job | None:
+    """None for a method that is quantized already."""
+    specs = plan.config.input_spec_for(method)
+    names = check_model(model, specs, method)
+    if is_quantized(model):
+        return None
+    sequences = (list, tuple)
+    if not (isinstance(examples, sequences) and examples and isinstance(examples[0], sequences)):
+        raise ConfigTypeError(
+            f"The example inputs of method {method!r} must be a list of input tuples, such as "
+            "[(x,)]."
+        )
+    check_inputs_match(specs, examples[0], f"the example inputs of {method!r}")
+    train_fn = plan.config.value_for("train_fn", method) if plan.recipe_type.is_qat else None
+    feed = Feed(plan.config, method, names, examples, findings, train_fn)
+    return Job(method, model, examples[0], feed, findings)
+
+
+def _lower_all(plan: Plan, artifact: PipelineArtifact) -> PipelineArtifact:
+    programs = artifact.data
+    findings = artifact.get_context(_FINDINGS)
+    if findings is None:
+        check_quantized_programs(plan, artifact)
+        findings = {method: plan.new_findings(method) for method in programs}
+    constants, etrecord = map(artifact.get_context, ("constant_methods", "generate_etrecord"))
+    artifact.data = manager = lower(plan, programs, findings, constants, bool(etrecord))
+    # For `session.print_delegation_info`.
+    by_method = {
+        method: get_delegation_info(manager.exported_program(method).graph_module)
+        for method in sorted(manager.methods)
+    }
+    artifact.add_context("delegation_info_by_method", by_method)
+    artifact.add_context("delegation_info", by_method.get("forward", by_method[min(by_method)]))
+    return artifact
+
+
+def _serialize(plan: Plan, artifact: PipelineArtifact) -> PipelineArtifact:
+    """`to_executorch` rewrites its input, and the session's edge program must stay as it is."""
+    manager: EdgeProgramManager = artifact.data
+    shared = [etrecord_of(manager)]
+    for method in manager.methods:
+        program = manager.exported_program(method)
+        modules = program.graph_module.modules()
+        shared += [each for each in modules if isinstance(each, LoweredBackendModule)]
+        shared += [*program.state_dict.values(), *program.constants.values()]
+    copied = copy.deepcopy(manager, {id(each): each for each in shared})
+    artifact.data = copied.to_executorch(plan.recipe.executorch_backend_config)
+    return artifact

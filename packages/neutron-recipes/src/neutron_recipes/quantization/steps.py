@@ -1,0 +1,122 @@
+"""The steps of quantization that are ExecuTorch's and torchao's, in the old pipeline's order."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from executorch.backends.nxp.aten_passes.fuse_batch_norm_with_linear_pass import (
+    FuseBatchNormWithLinearPass,
+)
+from executorch.backends.nxp.aten_passes.simulated_linear_bn_fusion_passes import (
+    AddSimulatedLinearBatchNormFusionQATPass,
+    RemoveSimulatedLinearBatchNormFusionQATPass,
+)
+from executorch.backends.transforms.quantize_fused_convbn_bias_pass import (
+    QuantizeFusedConvBnBiasAtenPass,
+)
+from torch import nn
+from torch.fx import GraphModule
+from torchao.quantization.pt2e.quantize_pt2e import prepare_pt2e
+from torchao.quantization.pt2e.quantizer import Quantizer
+
+from neutron_recipes.graph.aliases import state_kept
+from neutron_recipes.graph.operators import calls
+from neutron_recipes.inputs.models import blame_spec_if_forward_fails, in_eval_mode
+from neutron_recipes.inputs.spec import InputSpecs
+from neutron_recipes.repairs import frozen_state
+from neutron_recipes.repairs.findings import Findings
+from neutron_recipes.upstream import pt2e
+
+
+def capture(
+    method: str,
+    model: nn.Module,
+    example: Sequence[Any],
+    specs: InputSpecs,
+    hooks: Sequence[Any],
+    *,
+    dynamic_batch: bool,
+) -> GraphModule:
+    batch = torch.export.Dim("batch", min=1)
+    shapes = tuple({0: batch} for _ in example) if dynamic_batch else None
+    with in_eval_mode(model):
+        with torch.no_grad():
+            for hook in hooks:
+                hook(method, model)
+        try:
+            program = torch.export.export(model, tuple(example), dynamic_shapes=shapes, strict=True)
+        except Exception:
+            blame_spec_if_forward_fails(model, specs, method)
+            raise
+    # Guards would hold calibration and training to the captured batch size.
+    return program.module(check_guards=False)
+
+
+def own_buffers(captured: GraphModule) -> None:
+    """Replace the caller's buffers by copies, which folding and calibration may change."""
+    clones: dict[int, torch.Tensor] = {}
+    for module in captured.modules():
+        for name, buffer in list(module.named_buffers(recurse=False, remove_duplicate=False)):
+            setattr(module, name, clones.setdefault(id(buffer), buffer.clone()))
+
+
+def prepare(graph: GraphModule, quantizer: Quantizer, *, is_qat: bool) -> GraphModule:
+    prepared: GraphModule
+    if is_qat:
+        prepared = pt2e.prepare_qat(graph, quantizer)
+        prepared = AddSimulatedLinearBatchNormFusionQATPass()(prepared).graph_module
+    else:
+        prepared = prepare_pt2e(graph, quantizer)
+    _leave_integers_unquantized(prepared)
+    return prepared
+
+
+def draw_as_qat_does(graph: GraphModule) -> None:
+    """The random draws between annotating `graph` for QAT and calibrating it."""
+    pt2e.draw_pattern_inputs(channel_vectors=5)
+    for norm in graph.graph.nodes:
+        if calls(norm, "batch_norm") and calls(layer := norm.args[0], "linear"):
+            weight = layer.args[1].meta["val"].shape
+            if len(layer.users) == 1 and layer.meta["val"].dim() == 2:
+                for shape in (weight[:1], weight[:1], weight, weight[:1]):
+                    torch.randn(shape)
+    pt2e.draw_mode_inputs()
+    _draw_as_folding_does()
+
+
+def fold_linear_batch_norm(graph: GraphModule) -> GraphModule:
+    if not any(calls(node, "batch_norm") for node in graph.graph.nodes):
+        _draw_as_folding_does()
+        return graph
+    for fold in (RemoveSimulatedLinearBatchNormFusionQATPass, FuseBatchNormWithLinearPass):
+        graph = fold()(graph).graph_module
+    return graph
+
+
+def convert(prepared: GraphModule, findings: Findings, *, is_qat: bool) -> GraphModule:
+    # Conversion draws example tensors from the caller's random stream.
+    with torch.random.fork_rng(devices=[]):
+        quantized = pt2e.convert(prepared)
+        # Folding runs the graph, and so its writes.
+        with state_kept(quantized):
+            pt2e.fold_weights(quantized, frozen_state.unfoldable(quantized, findings))
+    if is_qat:
+        # Folding BatchNorm into a convolution leaves it a float bias.
+        bias_pass = QuantizeFusedConvBnBiasAtenPass(default_zero_bias=False, symmetric_quant=True)
+        quantized = bias_pass(quantized).graph_module
+    return quantized
+
+
+def _draw_as_folding_does() -> None:
+    for _ in range(4):
+        torch.randn(1)
+
+
+def _leave_integers_unquantized(graph: GraphModule) -> None:
+    """The quantizer observes every input, but only floats can be quantized."""
+    for node in graph.graph.find_nodes(op="call_module"):
+        observed = node.args[0].meta.get("val") if node.args else None
+        if isinstance(observed, torch.Tensor) and not observed.is_floating_point():
+            node.replace_all_uses_with(node.args[0])
+            graph.graph.erase_node(node)
+    graph.recompile()

@@ -1,0 +1,51 @@
+"""Most CPU kernels refuse a channels-last tensor, and some read it as a contiguous one."""
+
+import torch
+from executorch.exir.pass_base import ExportPass
+from torch.fx import GraphModule, Node
+from torch.fx.passes.infra.pass_base import PassResult
+
+from neutron_recipes.graph.layout import add_copy, is_permuted, order_of
+from neutron_recipes.graph.operators import calls
+from neutron_recipes.repairs.findings import Fault, Findings
+from neutron_recipes.upstream.kernels import TAKE_CHANNELS_LAST
+
+FAULT = Fault(
+    "cpu_layout",
+    harm="its CPU kernel fails on a channels-last tensor (error 0x12), or misreads it.",
+    repair="It gets a contiguous copy.",
+)
+
+
+def repair(graph: GraphModule, findings: Findings) -> PassResult:
+    refusing = findings.to_repair(FAULT, list(filter(_refuses_its_layout, graph.graph.nodes)))
+    contiguous: dict[Node, Node] = {}
+    for node in refusing:
+        for source in node.all_input_nodes:
+            if is_permuted(source.meta.get("val")):
+                if source not in contiguous:
+                    contiguous[source] = add_copy(node, source)
+                node.replace_input_with(source, contiguous[source])
+        # Back again, because delegates and the caller expect the layout that they were traced with.
+        for result in list(node.users) if isinstance(node.meta["val"], (list, tuple)) else [node]:
+            if is_permuted(value := result.meta["val"]):
+                users = list(result.users)
+                restored = add_copy(result.next, result, order_of(value))
+                contiguous[restored] = result
+                for user in users:
+                    user.replace_input_with(result, restored)
+    if not refusing:
+        return PassResult(graph, False)
+    graph.graph.eliminate_dead_code()
+    graph.recompile()
+    return PassResult(ExportPass()(graph).graph_module, True)
+
+
+def _refuses_its_layout(node: Node) -> bool:
+    if not hasattr(node.target, "overloadpacket") or calls(node, *TAKE_CHANNELS_LAST):
+        return False
+    values = [each.meta.get("val") for each in node.all_input_nodes]
+    permuted = [is_permuted(each) for each in values if isinstance(each, torch.Tensor)]
+    if torch.Tag.pointwise in getattr(node.target, "tags", ()):
+        return any(permuted) and not all([*permuted, is_permuted(node.meta["val"])])
+    return any(permuted)

@@ -1,0 +1,107 @@
+"""What an export has repaired or has to warn of, for the log and for the reports."""
+
+import logging
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from torch.export import ExportedProgram
+from torch.fx import Node
+
+from neutron_recipes.graph.provenance import layer_name
+
+logger = logging.getLogger(__name__)
+
+_KEY = "neutron_findings"
+_LISTED_LAYERS = 4
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A repair or a warning. `layer` lists every place, and is empty for the whole method."""
+
+    kind: str
+    layer: str
+    message: str
+    repaired: bool
+
+    def __str__(self) -> str:
+        return self.message
+
+
+@dataclass(frozen=True)
+class Fault:
+    """One kind of wrong program.
+
+    Attributes:
+        harm: What the old pipeline does.
+        repair: What we do instead.
+        has_old_bytes: False where it makes no valid program, which leaves no bytes to keep.
+        in_annotations: Whether the repair changes what a quantizer has chosen.
+    """
+
+    kind: str
+    harm: str
+    repair: str
+    has_old_bytes: bool = True
+    in_annotations: bool = False
+
+
+class Findings:
+    """Those of one method of one export. It also decides whether a fault is repaired."""
+
+    def __init__(self, method: str, *, keep_old_bytes: bool, has_own_quantizer: bool) -> None:
+        self._method = method
+        self._keep_old_bytes = keep_old_bytes
+        self._has_own_quantizer = has_own_quantizer
+        self._found: list[Finding] = []
+        self._repaired_layers: set[str] = set()
+
+    def allow(self, fault: Fault) -> bool:
+        return self._obstacle(fault) is None
+
+    def to_repair(self, fault: Fault, places: Collection[Node]) -> list[Node]:
+        """Report `fault` at `places`, if there are any, and return those to repair."""
+        if not places:
+            return []
+        names = list(dict.fromkeys(map(layer_name, places)))
+        unlisted = len(names[_LISTED_LAYERS:])
+        where = ", ".join(names[:_LISTED_LAYERS]) + (f" and {unlisted} more" if unlisted else "")
+        opening = f"{fault.kind} in {where} of method {self._method!r}: {fault.harm}"
+        remedy = self._obstacle(fault)
+        message = f"{opening} {remedy}" if remedy else f"Repaired {opening} {fault.repair}"
+        self._add(Finding(fault.kind, ", ".join(names), message, repaired=remedy is None))
+        if remedy:
+            return []
+        self._repaired_layers.update(names)
+        return list(places)
+
+    def has_repaired(self, node: Node) -> bool:
+        """Whether `node` is, or was lowered from, a place that has been repaired."""
+        return layer_name(node) in self._repaired_layers
+
+    def warn(self, kind: str, message: str, place: Node | None = None) -> None:
+        layer = "" if place is None else layer_name(place)
+        self._add(Finding(kind, layer, f"{kind} in method {self._method!r}: {message}", False))
+
+    def has_left(self, kind: str) -> bool:
+        """Whether there is a warning of this kind already."""
+        return any(each.kind == kind and not each.repaired for each in self._found)
+
+    def attach_to(self, program: ExportedProgram) -> None:
+        program.graph_module.meta[_KEY] = tuple(self._found)
+
+    def _obstacle(self, fault: Fault) -> str | None:
+        if self._keep_old_bytes and fault.has_old_bytes:
+            return "To repair it, export with neutron_recipes and without keep_old_bytes."
+        if self._has_own_quantizer and fault.in_annotations:
+            return "To repair it, leave out get_quantizer_fn, whose choices are kept."
+        return None
+
+    def _add(self, finding: Finding) -> None:
+        if finding not in self._found:
+            self._found.append(finding)
+            logger.warning("%s", finding.message)
+
+
+def findings_of(program: ExportedProgram) -> tuple[Finding, ...]:
+    return tuple(program.graph_module.meta.get(_KEY, ()))

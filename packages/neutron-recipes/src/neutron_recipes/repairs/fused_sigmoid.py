@@ -1,0 +1,34 @@
+"""Sigmoid and tanh count as fused activations, so the layer before them gets their range."""
+
+from torch.fx import GraphModule, Node
+
+from neutron_recipes.graph.operators import calls
+from neutron_recipes.repairs import annotations
+from neutron_recipes.repairs.findings import Fault, Findings
+from neutron_recipes.repairs.survey import Survey
+
+FAULT = Fault(
+    "fused_sigmoid",
+    harm="the input of this activation is clipped to the range of its output.",
+    repair="The layer before it has a range of its own.",
+    in_annotations=True,
+)
+
+
+def repair(graph: GraphModule, findings: Findings, survey: Survey) -> None:
+    for node in findings.to_repair(FAULT, list(filter(_is_fused, graph.graph.nodes))):
+        (layer,) = node.all_input_nodes
+        annotations.annotation(layer).output_qspec = annotations.observed_spec(survey.is_qat)
+        annotations.annotation(node).input_qspec_map = {
+            layer: annotations.operand_spec(layer, survey.is_qat)
+        }
+        annotations.share_with_users(node)
+
+
+def _is_fused(node: Node) -> bool:
+    return (
+        calls(node, "sigmoid", "tanh")
+        and annotations.output_spec(node) is not None
+        and not annotations.input_specs(node)
+        and annotations.output_spec(node.all_input_nodes[0]) is None
+    )

@@ -1,0 +1,79 @@
+"""Both operands of `mul` get one fixed range, whatever their values are."""
+
+from torch.fx import GraphModule, Node
+from torchao.quantization.pt2e import FixedQParamsObserver
+
+from neutron_recipes.graph.editing import stored_value
+from neutron_recipes.graph.operators import calls
+from neutron_recipes.graph.provenance import layer_name
+from neutron_recipes.repairs import annotations
+from neutron_recipes.repairs.findings import Fault, Findings
+from neutron_recipes.repairs.survey import Range, Survey
+
+FAULT = Fault(
+    "mul_range",
+    harm="the operands are held to ±0.5 in steps of 1/256, which clips large values and rounds "
+    "small ones away.",
+    repair="Each operand keeps the range of its values.",
+    in_annotations=True,
+)
+
+_STEPS = 255
+_TOLERATED_CLIPPING = 2 / _STEPS
+_LEAST_USED_SHARE = 1 / 4
+_TOLERATED_ROUNDING = 0.005
+
+
+def repair(graph: GraphModule, findings: Findings, survey: Survey) -> None:
+    harmed = [
+        node
+        for node in graph.graph.nodes
+        if calls(node, "mul")
+        and node.meta["val"].is_floating_point()
+        and any(
+            (fixed := annotations.fixed_range(spec)) and not _fits(operand, fixed, survey)
+            for operand, spec in annotations.input_specs(node).items()
+        )
+    ]
+    for node in findings.to_repair(FAULT, harmed):
+        annotations.annotation(node).input_qspec_map = {
+            operand: annotations.operand_spec(operand, survey.is_qat)
+            for operand in node.all_input_nodes
+        }
+
+
+def watch(prepared: GraphModule, findings: Findings) -> None:
+    """Report the clipping of samples that came too late for the survey."""
+    for node in prepared.graph.find_nodes(op="call_module"):
+        observer = annotations.observer_of(node)
+        users = [user for user in node.users if calls(user, "mul")]
+        is_operands_own = not calls(node.args[0], "sigmoid", "tanh", "softmax")
+        if isinstance(observer, FixedQParamsObserver) and users and is_operands_own:
+            steps = (observer.quant_min, observer.quant_max)
+            fixed = Range(*(float((each - observer.zero_point) * observer.scale) for each in steps))
+
+            def check(_: object, inputs: tuple, fixed: Range = fixed, mul: Node = users[0]) -> None:  # type: ignore[type-arg]
+                seen = Range(*map(float, inputs[0].detach().aminmax()))
+                if seen.exceeds(fixed, by=_TOLERATED_CLIPPING) and not findings.has_left(
+                    FAULT.kind
+                ):
+                    findings.warn(
+                        FAULT.kind,
+                        f"A late sample gives {layer_name(mul)} an operand beyond ±0.5, which is "
+                        "clipped. Shuffle the calibration data: its first samples decide repairs.",
+                        mul,
+                    )
+
+            prepared.get_submodule(node.target).register_forward_pre_hook(check)
+
+
+def _fits(operand: Node, fixed: Range, survey: Survey) -> bool:
+    values = survey.range_of(operand)
+    if values is None or values.exceeds(fixed, by=_TOLERATED_CLIPPING):
+        return False
+    if (constant := stored_value(operand)) is not None:
+        step = fixed.span / _STEPS
+        error = (constant / step).round() * step - constant
+        if error.norm() <= _TOLERATED_ROUNDING * constant.norm():
+            return True
+    return values.span >= _LEAST_USED_SHARE * fixed.span

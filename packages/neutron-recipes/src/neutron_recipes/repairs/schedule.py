@@ -1,0 +1,76 @@
+"""When each fault is looked for."""
+
+import functools
+
+from executorch.exir import EdgeProgramManager
+from torch.export import ExportedProgram
+from torch.fx import GraphModule
+
+from neutron_recipes.graph.layout import is_permuted
+from neutron_recipes.options.recipe_type import NXPRecipeType
+from neutron_recipes.repairs import (
+    cpu_layout,
+    delegate_layout,
+    fused_sigmoid,
+    huge_constant,
+    max_pool_users,
+    mul_range,
+    shared_batch_norm_input,
+    shared_bias,
+    shared_layer,
+    shared_range,
+    state,
+    unexpected_call,
+    view_write,
+)
+from neutron_recipes.repairs.findings import Findings
+from neutron_recipes.repairs.survey import Survey
+
+
+def repair_captured(graph: GraphModule, findings: Findings, recipe_type: NXPRecipeType) -> None:
+    view_write.repair(graph, findings)
+    unexpected_call.repair(graph, findings, recipe_type)
+    shared_layer.repair(graph, findings, delegates=recipe_type.delegates)
+    if not recipe_type.is_qat:
+        shared_batch_norm_input.repair(graph, findings)
+    graph.recompile()
+
+
+def repair_annotated(
+    graph: GraphModule, findings: Findings, survey: Survey, recipe_type: NXPRecipeType
+) -> None:
+    for kind in (fused_sigmoid, mul_range, shared_range, huge_constant):
+        kind.repair(graph, findings, survey)
+    if recipe_type.delegates:
+        shared_bias.repair(graph, findings)
+    graph.recompile()
+
+
+def watch_prepared(graph: GraphModule, findings: Findings) -> None:
+    mul_range.watch(graph, findings)
+
+
+def repair_partition(partition: ExportedProgram, findings: Findings) -> None:
+    max_pool_users.repair(partition, findings)
+
+
+def repair_lowered(
+    manager: EdgeProgramManager, findings: dict[str, Findings]
+) -> EdgeProgramManager:
+    if any(_has_permuted_tensor(manager.exported_program(method)) for method in manager.methods):
+        manager = manager.transform(
+            {
+                method: [
+                    functools.partial(kind.repair, findings=findings[method])
+                    for kind in (delegate_layout, cpu_layout)
+                ]
+                for method in manager.methods
+            }
+        )
+    for method in manager.methods:
+        state.repair(manager.exported_program(method), findings[method])
+    return manager
+
+
+def _has_permuted_tensor(program: ExportedProgram) -> bool:
+    return any(is_permuted(node.meta.get("val")) for node in program.graph.nodes)

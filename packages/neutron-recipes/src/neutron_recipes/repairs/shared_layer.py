@@ -1,0 +1,55 @@
+"""BatchNorm is folded into weights that another call of the layer uses too."""
+
+import dataclasses
+
+from torch.fx import GraphModule, Node
+
+from neutron_recipes.graph.editing import add_alias, shape_of, stored_value
+from neutron_recipes.graph.operators import calls
+from neutron_recipes.repairs.findings import Fault, Findings
+
+FAULT = Fault(
+    "shared_layer",
+    harm="BatchNorm is folded into weights that another call uses too.",
+    repair="Each call has weights of its own.",
+)
+
+_CONVOLUTIONS = (
+    *("conv1d", "conv2d", "conv3d"),
+    *("conv_transpose1d", "conv_transpose2d", "conv_transpose3d"),
+)
+
+
+def repair(graph: GraphModule, findings: Findings, *, delegates: bool) -> None:
+    harmed = [
+        node
+        for node in graph.graph.nodes
+        if _is_normalized(node) and any(map(_is_shared, _weights(node)))
+    ]
+    # The converter fails on a shared bias.
+    fails = delegates and any(_is_shared(bias) for node in harmed for bias in _weights(node)[1:])
+    for node in findings.to_repair(dataclasses.replace(FAULT, has_old_bytes=not fails), harmed):
+        untie(node)
+
+
+def untie(layer: Node) -> None:
+    for weight in filter(_is_shared, _weights(layer)):
+        layer.replace_input_with(weight, add_alias(weight))
+
+
+def is_folded_into(layer: Node) -> bool:
+    """Whether a BatchNorm after `layer` would be."""
+    return calls(layer, *_CONVOLUTIONS) or (calls(layer, "linear") and len(shape_of(layer)) == 2)
+
+
+def _is_normalized(layer: Node) -> bool:
+    return is_folded_into(layer) and any(calls(user, "batch_norm") for user in layer.users)
+
+
+def _weights(layer: Node) -> list[Node]:
+    """The weight, and then the bias."""
+    return [each for each in layer.args[1:3] if isinstance(each, Node)]
+
+
+def _is_shared(weight: Node) -> bool:
+    return len(weight.users) > 1 and stored_value(weight) is not None

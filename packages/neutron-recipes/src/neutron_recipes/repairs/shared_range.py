@@ -1,0 +1,127 @@
+"""Operators such as `sum`, `exp` and `cat` take their input's range, though their values differ."""
+
+import math
+
+import torch
+from torch.fx import GraphModule, Node
+from torchao.quantization.pt2e.quantizer import SharedQuantizationSpec
+
+from neutron_recipes.graph.editing import add_call, shape_of
+from neutron_recipes.graph.operators import arguments, calls
+from neutron_recipes.repairs import annotations
+from neutron_recipes.repairs.findings import Fault, Findings
+from neutron_recipes.repairs.survey import Survey
+
+FAULT = Fault(
+    "shared_range",
+    harm="the result shares the range of an input whose values are of another size, so one of the "
+    "two is clipped or rounded away.",
+    repair="The result has a range of its own.",
+    in_annotations=True,
+)
+
+# The converter lets these change the scale. All others need one range for inputs and result.
+_RESCALING = ("abs", "exp", "neg")
+_JOINING = ("cat", "maximum", "minimum", "pad", "clamp", "hardtanh")
+# Sharing may cost two bits.
+_TOLERATED_RATIO = 4
+_TOLERATED_CLIPPING = 0.02
+# QAT averages a range over all that share it, and so clips those that are much larger.
+_TOLERATED_GROWTH_IN_QAT = 0.25
+
+
+def repair(graph: GraphModule, findings: Findings, survey: Survey) -> None:
+    harmed = []
+    # In order, and at once: a repair gives the nodes after it another range.
+    for node in list(graph.graph.nodes):
+        shares = isinstance(annotations.output_spec(node), SharedQuantizationSpec)
+        if shares and calls(node, "sum", *_RESCALING, *_JOINING) and _is_harmed(node, survey):
+            harmed.append(node)
+            if findings.allow(FAULT):
+                _separate(node, survey.is_qat)
+    findings.to_repair(FAULT, harmed)
+
+
+def _is_harmed(node: Node, survey: Survey) -> bool:
+    owner = annotations.range_owner(node)
+    fixed = annotations.fixed_range(annotations.output_spec(owner))
+    if not node.meta["val"].is_floating_point() or _only_selects(node):
+        return False
+    if calls(node, "cat", "maximum", "minimum") and not fixed and not survey.is_qat:
+        # The result needs the range of all inputs in any case.
+        return False
+    result, shared = survey.range_of(node), fixed or survey.range_of(owner)
+    if result is None or shared is None:
+        return _may_grow(node, is_fixed=fixed is not None)
+    if fixed and result.exceeds(fixed, by=_TOLERATED_CLIPPING):
+        return True
+    if survey.is_qat and result.exceeds(shared, by=_TOLERATED_GROWTH_IN_QAT):
+        return True
+    spans = [shared.span, result.span] if calls(node, "sum", *_RESCALING) else [shared.span]
+    return (shared | result).span > _TOLERATED_RATIO * min(spans) > 0
+
+
+def _only_selects(node: Node) -> bool:
+    """Whether the result holds nothing but zeros and values between those of one input."""
+    given = arguments(node)
+    if calls(node, "pad"):
+        return not given["value"]
+    if calls(node, "clamp", "hardtanh"):
+        low, high = (bound or 0 for bound in list(given.values())[1:3])
+        return bool(low <= 0 <= high)
+    return False
+
+
+def _may_grow(node: Node, *, is_fixed: bool) -> bool:
+    """Where there are no samples to ask."""
+    if not is_fixed:
+        return calls(node, "sum", *_RESCALING)
+    owners = map(annotations.range_owner, node.all_input_nodes)
+    ranges = {annotations.fixed_range(annotations.output_spec(each)) for each in owners}
+    return len(ranges) > 1 or not calls(node, "cat", "maximum", "minimum")
+
+
+def _separate(node: Node, is_qat: bool) -> None:
+    if calls(node, "sum"):
+        _as_scaled_mean(node, is_qat)
+    elif calls(node, *_RESCALING):
+        (source,) = node.all_input_nodes
+        annotations.annotation(node).input_qspec_map = {
+            source: annotations.operand_spec(source, is_qat)
+        }
+        annotations.annotation(node).output_qspec = annotations.observed_spec(is_qat)
+    else:
+        _widen(node, is_qat)
+
+
+def _as_scaled_mean(node: Node, is_qat: bool) -> None:
+    """A `sum` that changes its scale would move to the CPU, and a mean fits its input's range."""
+    source, given = node.all_input_nodes[0], arguments(node)
+    shape = shape_of(source)
+    dims = list(given.get("dim") or range(len(shape)))
+    mean = add_call(node, torch.ops.aten.mean.dim, source, dims, given.get("keepdim", False))
+    annotations.annotation(mean).input_qspec_map = {source: SharedQuantizationSpec(source)}
+    annotations.annotation(mean).output_qspec = SharedQuantizationSpec(source)
+    product = annotations.add_scaling(node, mean, math.prod(shape[dim] for dim in dims), is_qat)
+    # The node itself becomes the product, because later annotations refer to it.
+    node.target, node.args, node.kwargs = product.target, product.args, {}
+    vars(annotations.annotation(node)).update(vars(annotations.annotation(product)))
+    node.graph.erase_node(product)
+
+
+def _widen(node: Node, is_qat: bool) -> None:
+    """One range for all inputs and the result. An input with a fixed range is rescaled into it."""
+    for source in node.all_input_nodes:
+        spec = annotations.output_spec(annotations.range_owner(source))
+        if annotations.fixed_range(spec) or len(node.all_input_nodes) == 1:
+            annotations.replace_input(
+                node, source, annotations.add_scaling(node, source, 1, is_qat)
+            )
+    first = next(each for each in node.all_input_nodes if annotations.output_spec(each))
+    shared = SharedQuantizationSpec(first)
+    annotations.annotation(node).input_qspec_map = dict.fromkeys(node.all_input_nodes, shared)
+    annotations.annotation(node).output_qspec = shared
+    if is_qat:
+        for source in filter(annotations.output_spec, node.all_input_nodes):
+            owner = annotations.annotation(annotations.range_owner(source))
+            owner.output_qspec = annotations.extremes_spec(is_qat)

@@ -1,0 +1,121 @@
+"""Ordinary calls that crash ExecuTorch's or torchao's passes. Each has an equal that does not."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch.fx import GraphModule, Node
+
+from neutron_recipes.graph.editing import add_call, add_constant, replace, shape_of
+from neutron_recipes.graph.operators import arguments, calls, set_argument
+from neutron_recipes.options.recipe_type import NXPRecipeType
+from neutron_recipes.repairs.findings import Fault, Findings
+from neutron_recipes.repairs.shared_layer import is_folded_into
+
+FAULT = Fault(
+    "unexpected_call",
+    harm="ExecuTorch fails on this way of calling the operator.",
+    repair="It is called in an equal way.",
+    has_old_bytes=False,
+)
+
+aten = torch.ops.aten
+
+
+class _Case(NamedTuple):
+    fails: Callable[[Node, NXPRecipeType], bool]
+    rewrite: Callable[[Node], None]
+
+
+def repair(graph: GraphModule, findings: Findings, recipe_type: NXPRecipeType) -> None:
+    cases = {
+        node: case for node in graph.graph.nodes for case in _CASES if case.fails(node, recipe_type)
+    }
+    for node in findings.to_repair(FAULT, cases):
+        cases[node].rewrite(node)
+
+
+def _pools_without_stride(node: Node, recipe_type: NXPRecipeType) -> bool:
+    return recipe_type.delegates and calls(node, "avg_pool2d") and not arguments(node)["stride"]
+
+
+def _give_stride(node: Node) -> None:
+    set_argument(node, "stride", arguments(node)["kernel_size"])
+
+
+def _is_fused_sigmoid_in_place(node: Node, _: NXPRecipeType) -> bool:
+    if node.target != aten.sigmoid_.default:
+        return False
+    source = node.all_input_nodes[0]
+    return is_folded_into(source) or calls(source, "batch_norm", "cat", "addmm", "mm")
+
+
+def _out_of_place(node: Node) -> None:
+    replace(node, add_call(node, aten.sigmoid.default, *node.args))
+
+
+def _adds_number_to_linear(node: Node, _: NXPRecipeType) -> bool:
+    return (
+        node.target == aten.add.Tensor
+        and not isinstance(node.args[1], Node)
+        and calls(layer := node.all_input_nodes[0], "linear")
+        and len(layer.users) == 1
+    )
+
+
+def _number_as_tensor(node: Node) -> None:
+    number = torch.tensor(node.args[1], dtype=node.meta["val"].dtype)
+    node.update_arg(1, add_constant(node, "_number", number))
+
+
+def _splits_and_drops_a_part(node: Node, _: NXPRecipeType) -> bool:
+    if not calls(node, "split", "split_with_sizes"):
+        return False
+    return 0 < sum(bool(part.users) for part in node.users) < len(node.meta["val"])
+
+
+def _as_slices(node: Node) -> None:
+    dim = arguments(node)["dim"]
+    sizes = [part.shape[dim] for part in node.meta["val"]]
+    for part in list(node.users):
+        index = int(str(part.args[1]))
+        start = sum(sizes[:index])
+        replace(
+            part, add_call(node, aten.slice.Tensor, node.args[0], dim, start, start + sizes[index])
+        )
+    node.graph.erase_node(node)
+
+
+def _folds_without_statistics(node: Node, _: NXPRecipeType) -> bool:
+    return _is_folded_norm(node) and arguments(node)["running_var"] is None
+
+
+def _keep_apart(node: Node) -> None:
+    node.update_arg(0, add_call(node, aten.clone.default, node.args[0]))
+
+
+def _trains_without_weights(node: Node, recipe_type: NXPRecipeType) -> bool:
+    if not (recipe_type.is_qat and _is_folded_norm(node)) or calls(node.args[0], "linear"):
+        return False
+    given = arguments(node)
+    return given["weight"] is None and given["running_var"] is not None
+
+
+def _give_neutral_weights(node: Node) -> None:
+    channels = shape_of(node)[1]
+    set_argument(node, "weight", add_constant(node, "_ones", torch.ones(channels)))
+    set_argument(node, "bias", add_constant(node, "_zeros", torch.zeros(channels)))
+
+
+def _is_folded_norm(node: Node) -> bool:
+    return calls(node, "batch_norm") and is_folded_into(node.all_input_nodes[0])
+
+
+_CASES = (
+    _Case(_pools_without_stride, _give_stride),
+    _Case(_is_fused_sigmoid_in_place, _out_of_place),
+    _Case(_adds_number_to_linear, _number_as_tensor),
+    _Case(_splits_and_drops_a_part, _as_slices),
+    _Case(_folds_without_statistics, _keep_apart),
+    _Case(_trains_without_weights, _give_neutral_weights),
+)
