@@ -8,7 +8,7 @@ nox.needs_version = ">=2025.2.9"
 nox.options.default_venv_backend = "uv|virtualenv"
 
 PYPROJECT = nox.project.load_toml("pyproject.toml")
-RECIPES = "packages/neutron-recipes[verify,safetensors]"
+RECIPES = "packages/neutron-recipes[verify,safetensors,images,audio]"
 LEGACY = "packages/neutron-legacy"
 MIGRATE = "tools/migrate"
 BOTH_VERSIONS = nox.parametrize("executorch", ["1.6", "1.5"], ids=["1.6", "1.5"])

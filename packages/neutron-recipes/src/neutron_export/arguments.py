@@ -2,11 +2,11 @@
 
 import argparse
 import importlib.metadata
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from neutron_export import values
+from neutron_export.overwriting import output_problems
 
 RECIPES = ("int8-ptq-neutron", "int8-ptq-no-delegate", "int8-qat-neutron", "int8-qat-no-delegate")
 
@@ -19,6 +19,16 @@ SWITCHES = {
     "dump_kernel_selection_code": (False, "write _kernel_selection.c to the working directory"),
     "use_profiling": (False, "compile with profiling, and write an .etrecord beside the output"),
 }
+# Field of DataFiles: (type, metavar, help). The flag is the field's name.
+DATA_OPTIONS: dict[str, tuple[Callable[[str], object], str, str]] = {
+    "mean": (values.numbers, "M", "subtract this: one value, or one for each channel, as in 1,2,3"),
+    "std": (values.positive_numbers, "S", "then divide by this. Images are 0..1 before both"),
+    "columns": (values.names, "A,B", "the columns of a table that the model takes, in its order"),
+    "label_column": (str, "NAME", "the column of a table that holds the labels"),
+    "hop": (values.count, "N", "rows or frames from one window to the next (default: its length)"),
+    "arrays": (values.names, "A,B", "the arrays of a .npz or .pt file that the model takes"),
+    "preprocess": (values.reference, "FILE:NAME", "a function from a file's path to its samples"),
+}
 
 
 def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -29,7 +39,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         arguments.etrecord = None
         if arguments.use_profiling:
             arguments.etrecord = arguments.output.with_suffix(".etrecord")
-        for problem in (*_conflicts(arguments), *_output_problems(arguments)):
+        for problem in (*_conflicts(arguments), *output_problems(arguments)):
             parser.error(problem)
     # From a path that is too long, unreadable or a loop of links.
     except (OSError, RuntimeError) as error:
@@ -53,6 +63,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     _add_model(parser)
     _add_quantization(parser)
+    _add_data(parser)
     _add_lowering(parser)
     _add_results(parser)
     return parser
@@ -71,8 +82,9 @@ def _add_model(parser: argparse.ArgumentParser) -> None:
         "--weights",
         metavar="FILE",
         type=values.existing_file,
-        help="a state dict from torch.save, or a .safetensors file",
+        help="a state dict or a checkpoint from torch.save, or a .safetensors file",
     )
+    add("--weights-key", metavar="KEY", help="which of a checkpoint's sets of weights, such as ema")
     add(
         "--input-shape",
         metavar="SHAPE",
@@ -97,7 +109,8 @@ def _add_quantization(parser: argparse.ArgumentParser) -> None:
         "--calibration",
         metavar="PATH",
         type=values.existing_path,
-        help="real samples: a .npy, .npz, .pt or raw .bin file, or a folder of these",
+        help="real samples: an image, a CSV or TSV table, a WAV or FLAC recording, a .npy, .npz, "
+        ".pt or raw .bin file, or a folder of these",
     )
     data.add_argument(
         "--random-calibration",
@@ -116,6 +129,16 @@ def _add_quantization(parser: argparse.ArgumentParser) -> None:
         type=values.reference,
         help="a function that returns a quantizer to use in place of NeutronQuantizer",
     )
+
+
+def _add_data(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("reading --calibration and --verify-data").add_argument
+    for field, (kind, metavar, description) in DATA_OPTIONS.items():
+        add(_flag(field), type=kind, metavar=metavar, help=description)
+
+
+def _flag(field: str) -> str:
+    return "--" + field.replace("_", "-")
 
 
 def _add_lowering(parser: argparse.ArgumentParser) -> None:
@@ -141,7 +164,7 @@ def _add_lowering(parser: argparse.ArgumentParser) -> None:
     )
     add("--intermediates-dir", metavar="DIR", help="keep each partition's TFLite files here")
     for field, (default, description) in SWITCHES.items():
-        flag = ("--no-" if default else "--") + field.replace("_", "-")
+        flag = _flag(f"no_{field}" if default else field)
         add(flag, dest=field, action="store_false" if default else "store_true", help=description)
 
 
@@ -172,7 +195,7 @@ def _add_results(parser: argparse.ArgumentParser) -> None:
     add(
         "--min-sqnr",
         metavar="DB",
-        type=values.decibels,
+        type=values.finite_number,
         help="fail if an output's SQNR against the float model is lower",
     )
     add(
@@ -197,6 +220,12 @@ def _conflicts(arguments: argparse.Namespace) -> Iterator[str]:
             "--calibration is required: int8 ranges come from real samples. To try an export "
             "without any, pass --random-calibration"
         )
+    if arguments.weights_key is not None and not arguments.weights:
+        yield "--weights-key needs --weights"
+    for field in DATA_OPTIONS:
+        has_data = arguments.calibration or arguments.verify_data
+        if getattr(arguments, field) is not None and not has_data:
+            yield f"{_flag(field)} says how to read --calibration or --verify-data: pass one"
     if arguments.train_fn and "qat" not in arguments.recipe:
         yield f"--train-fn needs a QAT recipe, not {arguments.recipe}"
     if arguments.train_fn and arguments.random_calibration:
@@ -207,16 +236,3 @@ def _conflicts(arguments: argparse.Namespace) -> Iterator[str]:
         yield "--no-verify goes with neither --min-sqnr nor --verify-data"
     if arguments.min_sqnr is not None and not (arguments.calibration or arguments.verify_data):
         yield "--min-sqnr needs real samples: pass --verify-data"
-
-
-def _output_problems(arguments: argparse.Namespace) -> Iterator[str]:
-    inputs = [arguments.weights, arguments.calibration, arguments.verify_data]
-    for code in (arguments.model, arguments.train_fn, arguments.quantizer_fn):
-        inputs.append(Path(code.location) if isinstance(code, values.Reference) else code)
-    taken = {path.resolve() for path in inputs if path and path.exists()}
-    for path in filter(None, (arguments.output, arguments.etrecord, *arguments.report)):
-        if path.resolve() in taken:
-            yield f"{path} would overwrite an input, or another output"
-        if not os.access(path.resolve().parent, os.W_OK):
-            yield f"the folder of {path} is not writable"
-        taken.add(path.resolve())

@@ -1,8 +1,11 @@
 """The entry point: from arguments to an exit status."""
 
+import contextlib
 import re
+import signal
+import threading
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from neutron_export.arguments import parse_arguments
 from neutron_export.console import Console
@@ -10,6 +13,7 @@ from neutron_export.console import Console
 CHECK_FAILED = 1
 BAD_INPUT = 2
 INTERRUPTED = 130
+TERMINATED = 143
 
 # The library's messages name its own options.
 _FLAGS = {
@@ -20,6 +24,10 @@ _FLAGS = {
 }
 
 
+class _Terminated(KeyboardInterrupt):
+    """SIGTERM, which stops a run as Ctrl-C does."""
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parse_arguments(argv)
     console = Console(verbose=arguments.verbose)
@@ -27,8 +35,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         console.stage("Importing PyTorch and ExecuTorch")
         with console.importing():
             from neutron_export.run import run
-        with console.working():
+        with _stopping_on_sigterm(), console.working():
             outcome = run(arguments, console)
+    except _Terminated:
+        console.error("terminated.")
+        return TERMINATED
     except KeyboardInterrupt:
         console.error("interrupted.")
         return INTERRUPTED
@@ -40,6 +51,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         return BAD_INPUT
     console.result(outcome.summary)
     return 0 if outcome.passed else CHECK_FAILED
+
+
+@contextlib.contextmanager
+def _stopping_on_sigterm() -> Iterator[None]:
+    def stop(*_: object) -> None:
+        raise _Terminated
+
+    with contextlib.ExitStack() as undo:
+        is_main_thread = threading.current_thread() is threading.main_thread()
+        if is_main_thread and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+            undo.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, stop))
+        yield
 
 
 def _describe(error: BaseException) -> str:

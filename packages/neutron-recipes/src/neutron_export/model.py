@@ -30,7 +30,7 @@ def load_model(arguments: Namespace) -> tuple[nn.Module | ExportedProgram, list[
         return _program_and_specs(arguments.model, specs)
     model = _build(arguments.model, has_weights=arguments.weights is not None)
     if arguments.weights:
-        load_weights(model, arguments.weights)
+        load_weights(model, arguments.weights, arguments.weights_key)
     if arguments.channels_last:
         model.to(memory_format=torch.channels_last)
     return model, specs

@@ -9,6 +9,7 @@ from executorch.export import RecipeType
 
 from neutron_export.arguments import SWITCHES
 from neutron_export.console import Console
+from neutron_export.data import open_data
 from neutron_export.user_code import load_object
 from neutron_recipes import ModelInputSpec, NeutronRecipeConfig, get_random_calibration_inputs
 
@@ -28,7 +29,7 @@ def make_config(arguments: Namespace, specs: list[ModelInputSpec]) -> NeutronRec
         intermediates_dir=arguments.intermediates_dir,
         get_quantizer_fn=arguments.quantizer_fn and load_object(arguments.quantizer_fn),
         train_fn=arguments.train_fn and load_object(arguments.train_fn),
-        calibration_data=arguments.calibration,
+        calibration_data=open_data(arguments.calibration, arguments),
         **options,
     )
 

@@ -1,9 +1,7 @@
 """One export, from checked arguments to written files."""
 
-import contextlib
 import dataclasses
 from argparse import Namespace
-from pathlib import Path
 from typing import NamedTuple
 
 import torch
@@ -13,23 +11,20 @@ from torch.export import ExportedProgram
 
 from neutron_export import checks
 from neutron_export.console import Console
+from neutron_export.data import data_options, open_data, read_through, verification_path
 from neutron_export.model import load_model
 from neutron_export.options import make_config, other_recipes, with_progress
 from neutron_export.summary import summarize
 from neutron_recipes import (
     MissingExtraError,
-    NeutronRecipeConfig,
     NXPRecipeType,
     Verification,
     create_report,
     export_model,
     verify,
 )
-from neutron_recipes.data import read_samples
-from neutron_recipes.inputs.models import check_model
 from neutron_recipes.inspection.litert import import_litert
-from neutron_recipes.inspection.verify import float_method
-from neutron_recipes.writing import replacing
+from neutron_recipes.writing import replacing, together
 
 
 class Outcome(NamedTuple):
@@ -45,10 +40,9 @@ def run(arguments: Namespace, console: Console) -> Outcome:
     config = make_config(arguments, specs)
     if arguments.train_fn and arguments.calibration:
         console.warn("--train-fn sets the ranges, so --calibration serves to verify only.")
-    if _must_verify(arguments):
-        _read_through(arguments.verify_data or arguments.calibration, model, config)
-        if recipe_type.delegates:
-            import_litert()
+    if _must_verify(arguments) and recipe_type.delegates:
+        import_litert()
+    data_lines = read_through(arguments, model, config)
 
     console.stage("Capturing")
     session = export_model(
@@ -69,27 +63,18 @@ def run(arguments: Namespace, console: Console) -> Outcome:
     )
 
     passed = all(result.passed for result in results)
-    # The program is written first and renamed last, so that no failure leaves it behind.
-    with contextlib.ExitStack() as renames:
-        if passed:
-            _draft_program(arguments, session, renames)
+    with together():
         for path in arguments.report:
             report.write(path)
-    return Outcome(passed, summarize(report, arguments, is_written=passed))
+        if passed:
+            _write_program(arguments, session)
+    return Outcome(
+        passed, "\n".join([*data_lines, summarize(report, arguments, is_written=passed)])
+    )
 
 
 def _must_verify(arguments: Namespace) -> bool:
     return arguments.min_sqnr is not None or arguments.verify_data is not None
-
-
-def _read_through(
-    data: Path, model: nn.Module | ExportedProgram, config: NeutronRecipeConfig
-) -> None:
-    """Find a bad sample now, and not after the export."""
-    specs = config.input_spec_for()
-    names = check_model(float_method(model, "forward"), specs, "forward")
-    for _ in read_samples(data, specs, names):
-        pass
 
 
 def _verify(
@@ -98,8 +83,8 @@ def _verify(
     session: ExportSession,
     model: nn.Module | ExportedProgram,
 ) -> Verification | None:
-    samples = arguments.verify_data or arguments.calibration
-    if samples is None or arguments.no_verify:
+    samples = open_data(verification_path(arguments), arguments)
+    if samples is None:
         return None
     console.stage("Verifying")
     try:
@@ -115,17 +100,21 @@ def _verify(
 
 def _own_options(arguments: Namespace) -> dict[str, object]:
     """What decides the result and is not in the config."""
-    named = ("model", "weights", "verify_data")
+    named = ("model", "weights", "weights_key", "verify_data")
     return {
         **{name: (value := getattr(arguments, name)) and str(value) for name in named},
+        "data_options": {
+            name: str(value) if name == "preprocess" else value
+            for name, value in data_options(arguments).items()
+        },
         "seed": arguments.seed,
         "xnnpack": arguments.xnnpack,
     }
 
 
-def _draft_program(
-    arguments: Namespace, session: ExportSession, renames: contextlib.ExitStack
-) -> None:
-    renames.enter_context(replacing(arguments.output)).write_bytes(session.get_pte_buffer())
+def _write_program(arguments: Namespace, session: ExportSession) -> None:
     if arguments.etrecord:
-        session.get_etrecord().save(str(renames.enter_context(replacing(arguments.etrecord))))
+        with replacing(arguments.etrecord) as draft:
+            session.get_etrecord().save(str(draft))
+    with replacing(arguments.output) as draft:
+        draft.write_bytes(session.get_pte_buffer())

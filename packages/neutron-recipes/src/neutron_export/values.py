@@ -1,5 +1,6 @@
 """The kinds of value that the command's arguments take."""
 
+import csv
 import math
 import re
 from argparse import ArgumentTypeError
@@ -57,11 +58,38 @@ def model(text: str) -> Reference | Path:
     return reference(text)
 
 
-def decibels(text: str) -> float:
+def finite_number(text: str) -> float:
     value = float(text)
     if not math.isfinite(value):
         raise ArgumentTypeError(f"{text!r} is not a finite number")
     return value
+
+
+def numbers(text: str) -> tuple[float, ...]:
+    try:
+        return tuple(map(finite_number, re.split(r"\s*,\s*|\s+", text.strip("()[], "))))
+    except ValueError:
+        raise ArgumentTypeError(f"{text!r} is not a list of numbers, such as 0.5,0.4,0.4") from None
+
+
+def positive_numbers(text: str) -> tuple[float, ...]:
+    if min(numbers(text)) <= 0:
+        raise ArgumentTypeError(f"{text!r} must be above 0, and have decimal points, not commas")
+    return numbers(text)
+
+
+def count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def names(text: str) -> tuple[str, ...]:
+    """Quotes keep a comma inside a name, as in a CSV file."""
+    found = tuple(name.strip() for row in csv.reader(text.splitlines()) for name in row)
+    if not found or not all(found):
+        raise ArgumentTypeError(f"{text!r} is not a list of names, such as ax,ay,az")
+    return found
 
 
 def existing_path(text: str) -> Path:

@@ -6,7 +6,9 @@ import neutron_recipes.upstream  # noqa: F401
 from executorch.export import recipe_registry
 
 from neutron_recipes.data import (
+    DataFiles,
     GetCalibrationInputsFn,
+    describe_data,
     get_calibration_inputs_fn_from_dataset_dir,
     get_random_calibration_inputs,
 )
@@ -66,6 +68,7 @@ __all__ = [
     "ConfigTypeError",
     "CpuOperator",
     "CpuReason",
+    "DataFiles",
     "Explanation",
     "Finding",
     "ForwardError",
@@ -94,6 +97,7 @@ __all__ = [
     "Verification",
     "WriteError",
     "create_report",
+    "describe_data",
     "executorch_backend_config",
     "explain",
     "export_model",

@@ -1,12 +1,36 @@
 """Writes files so that a reader finds the old content or the new, never a part."""
 
 import contextlib
+import contextvars
 import os
+import shutil
+import signal
+import threading
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from neutron_recipes.errors import NeutronError, WriteError
+
+# By default these end the process at once, with no clean-up. Windows has no SIGHUP.
+_FATAL_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+
+
+class _Draft(NamedTuple):
+    name: str
+    target: Path
+    new: Path
+    old: Path
+
+
+class _Stopped(BaseException):
+    """Unwinds the stack for a fatal signal."""
+
+
+_finished: contextvars.ContextVar[list[_Draft] | None] = contextvars.ContextVar(
+    "finished drafts", default=None
+)
 
 
 @contextlib.contextmanager
@@ -14,16 +38,104 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a path to write to, which becomes `path` if the block ends without an error."""
     target = Path(os.path.realpath(path))
     # Not from `tempfile`, whose files only their owner can read.
-    draft = target.parent / f".{uuid.uuid4().hex}.tmp"
-    try:
+    new, old = (target.parent / f".{uuid.uuid4().hex}.tmp" for _ in range(2))
+    draft = _Draft(os.fspath(path), target, new, old)
+    with together() as finished, _naming_failure(draft):
         if target.exists() and not target.is_file():
             raise OSError("it is not a regular file")
-        yield draft
-        draft.replace(target)
+        try:
+            yield new
+            finished.append(draft)
+        except BaseException:
+            _remove([draft])
+            raise
+
+
+@contextlib.contextmanager
+def together() -> Iterator[list[_Draft]]:
+    """Make every `replacing` in the block take effect at its end: all of them, or none."""
+    if (outer := _finished.get()) is not None:
+        yield outer
+        return
+    drafts: list[_Draft] = []
+    with _unwinding_on_fatal_signals():
+        token = _finished.set(drafts)
+        try:
+            yield drafts
+            with _signals_held():
+                _put_in_place(drafts)
+        finally:
+            with _signals_held():
+                _finished.reset(token)
+                _remove(drafts)
+
+
+def _put_in_place(drafts: list[_Draft]) -> None:
+    with contextlib.ExitStack() as undo:
+        for draft in drafts:
+            with _naming_failure(draft):
+                # Nothing can fail after the last rename, so its old file is not needed.
+                is_kept = draft is not drafts[-1] and draft.target.exists()
+                if is_kept:
+                    shutil.copy2(draft.target, draft.old)
+                draft.new.replace(draft.target)
+            if is_kept:
+                undo.callback(draft.old.replace, draft.target)
+            elif draft is not drafts[-1]:
+                undo.callback(draft.target.unlink)
+        undo.pop_all()
+
+
+def _remove(drafts: list[_Draft]) -> None:
+    for draft in drafts:
+        for path in (draft.new, draft.old):
+            with contextlib.suppress(OSError):
+                path.unlink()
+
+
+@contextlib.contextmanager
+def _naming_failure(draft: _Draft) -> Iterator[None]:
+    try:
+        yield
     except NeutronError:
         raise
     except OSError as error:
-        raise WriteError(f"Cannot write {os.fspath(path)}: {error.strerror or error}.") from error
+        raise WriteError(f"Cannot write {draft.name}: {error.strerror or error}.") from error
+
+
+@contextlib.contextmanager
+def _unwinding_on_fatal_signals() -> Iterator[None]:
+    """Clean up first, and then let the signal end the process as it would have."""
+
+    def stop(number: int, frame: object) -> None:
+        raise _Stopped(number)
+
+    unhandled = [each for each in _FATAL_SIGNALS if signal.getsignal(each) is signal.SIG_DFL]
+    try:
+        with _handling(unhandled, stop):
+            yield
+    except _Stopped as stopped:
+        signal.raise_signal(stopped.args[0])
+        raise
+
+
+@contextlib.contextmanager
+def _signals_held() -> Iterator[None]:
+    arrived: list[int] = []
+    try:
+        with _handling([signal.SIGINT, *_FATAL_SIGNALS], lambda number, _: arrived.append(number)):
+            yield
     finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()
+        for number in arrived:
+            signal.raise_signal(number)
+
+
+@contextlib.contextmanager
+def _handling(numbers: Iterable[int], handler: Callable[[int, object], None]) -> Iterator[None]:
+    with contextlib.ExitStack() as undo:
+        # Only the main thread may set handlers, and one that was set from C cannot be put back.
+        if threading.current_thread() is threading.main_thread():
+            for number in numbers:
+                if signal.getsignal(number) is not None:
+                    undo.callback(signal.signal, number, signal.signal(number, handler))
+        yield

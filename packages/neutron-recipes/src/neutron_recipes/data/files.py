@@ -1,195 +1,116 @@
-"""Reads samples from files and folders."""
+"""Reads samples from a file or a folder."""
 
-import contextlib
-import functools
-import logging
-import math
-import pickle
-import zipfile
-import zlib
+import collections
+import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
-import torch
-
-from neutron_recipes.data.formats.npy import StoredArray
-from neutron_recipes.data.samples import Record, SampleFormat
+from neutron_recipes.data.data_files import option
+from neutron_recipes.data.folders import Group, find_groups
+from neutron_recipes.data.formats.label_files import LabelFile
+from neutron_recipes.data.kinds import NPZ, Kind, kind_of
+from neutron_recipes.data.reading import Reading, naming_failures
+from neutron_recipes.data.samples import Record
 from neutron_recipes.errors import CalibrationError, PathNotFoundError
-from neutron_recipes.inputs.spec import ModelInputSpec
-
-logger = logging.getLogger(__name__)
-
-_RAW_ENDINGS = (".bin", ".raw", "")
-_TORCH_ENDINGS = (".pt", ".pth")
-_ENDINGS = (*_RAW_ENDINGS, *_TORCH_ENDINGS, ".npy", ".npz")
-_DESKTOP_LITTER = {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "icon\r"}
 
 
-def read_path(path: Path, form: SampleFormat) -> Iterator[Record]:
+def read_path(path: Path, reading: Reading) -> Iterator[Record]:
     if not path.exists():
         raise PathNotFoundError(f"The calibration data {str(path)!r} does not exist.")
-    groups = _file_groups(path, len(form.specs)) if path.is_dir() else [[path]]
+    groups = find_groups(path, reading) if path.is_dir() else [Group((path,))]
     # Every file's kind and size first, so that a bad one does not show an hour later.
-    for files in groups:
-        _check_files(files, form)
-    for files in groups:
-        with _naming_failures(files):
-            yield from _read_files(files, form)
-
-
-def read_archive(archive: zipfile.ZipFile, origin: str, form: SampleFormat) -> Iterator[Record]:
-    """Take an archive's arrays by the model's input names, or else in their stored order."""
-    arrays = {
-        name.removesuffix(".npy"): StoredArray(
-            functools.partial(archive.open, name), f"{origin}[{name.removesuffix('.npy')!r}]"
-        )
-        for name in archive.namelist()
-    }
-    stored = list(arrays.values())
-    if form.names and all(name in arrays for name in form.names):
-        groups = [[arrays[name] for name in form.names]]
-    elif len(form.specs) == 1:
-        # Arrays of another shape are labels. If none fits, the first one says why.
-        groups = [[array] for array in stored if form.fits(array.shape, 0)] or [stored[:1]]
-    else:
-        groups = [stored[: len(form.specs)]]
+    _check(path, groups, reading)
+    label_files = _open_label_files(groups, reading) if reading.wants_labels else {}
+    numbers = {name: number for number, name in enumerate(reading.classes)}
     for group in groups:
-        if len(group) < len(form.specs):
-            raise CalibrationError(
-                f"{origin} has {len(group)} arrays, too few for {len(form.specs)} inputs."
-            )
-        yield from _read_arrays(group, origin, form)
+        with naming_failures(*group.files):
+            for record in _read_group(group.files, reading):
+                label = record.label
+                if label is None and group.label_file in label_files:
+                    count = reading.form.count_rows(record)
+                    label = label_files[group.label_file].take(_owner(group), count)
+                if label is None:
+                    label = numbers.get(group.class_name or "")
+                yield record._replace(label=label)
+    for label_file in label_files.values():
+        label_file.check_used_up()
 
 
-def _entries(folder: Path) -> list[Path]:
-    with _naming_failures([folder]):
-        wanted = [
-            entry
-            for entry in folder.iterdir()
-            if not entry.name.startswith(".") and entry.name.lower() not in _DESKTOP_LITTER
-        ]
-    # By name as text, like the old pipeline: the order of samples affects the ranges.
-    return sorted(wanted, key=lambda entry: (entry.stem + entry.suffix.lower(), entry.name))
-
-
-def _file_groups(folder: Path, input_count: int) -> list[list[Path]]:
-    """The folder's files, grouped so that each group has all of the model's inputs."""
-    groups: list[list[Path]] = []
-    for entry in _entries(folder):
-        if not entry.is_dir():
-            groups.append([entry])
-        elif input_count == 1:
-            groups += _file_groups(entry, input_count)
-        else:
-            groups.append(_sample_files(entry, input_count))
-    return groups
-
-
-def _sample_files(folder: Path, input_count: int) -> list[Path]:
-    files = _entries(folder)
-    if len(files) < input_count:
+def _kind(file: Path, reading: Reading) -> Kind:
+    kind = kind_of(file, reading)
+    if kind is None or not file.is_file():
         raise CalibrationError(
-            f"{folder} has {len(files)} files, too few for the model's {input_count} inputs."
+            f"{file} is an unknown kind of file. Samples are read from images, CSV and TSV tables, "
+            "WAV and FLAC recordings, and .npy, .npz, .pt and raw .bin files. Read any other kind "
+            f"with {option('preprocess')}, or move it out of the folder."
         )
-    if extra := files[input_count:]:
-        logger.warning(
-            "%s has more files than the model has inputs; not used: %s.",
-            folder,
-            ", ".join(file.name for file in extra),
-        )
-    return files[:input_count]
+    return kind
 
 
-def _check_files(files: Sequence[Path], form: SampleFormat) -> None:
-    for file, spec in zip(files, form.specs, strict=False):
-        ending = file.suffix.lower()
-        if ending not in _ENDINGS or not file.is_file() or (ending == ".npz" and len(files) > 1):
-            raise CalibrationError(
-                f"{file} is an unknown kind of file here. Calibration data is read from raw .bin, "
-                ".npy, .npz and .pt files; move anything else out of the folder."
-            )
-        if len(files) < len(form.specs) and ending not in (".npz", *_TORCH_ENDINGS):
-            raise CalibrationError(
-                f"{file} is one file, too few for the model's {len(form.specs)} inputs. Give each "
-                "sample a subfolder with a file for each input, or use a .npz file."
-            )
-        if ending in _RAW_ENDINGS:
-            _check_raw_size(file, spec)
+def _check(path: Path, groups: Sequence[Group], reading: Reading) -> None:
+    count = len(reading.form.specs)
+    alike: dict[tuple[Kind, int], list[Path]] = collections.defaultdict(list)
+    for group in groups:
+        for index, file in enumerate(group.files):
+            kind = _kind(file, reading)
+            if len(group.files) < count and not kind.holds_all_inputs:
+                raise CalibrationError(
+                    f"{file} is one file, too few for the model's {count} inputs. Give each "
+                    "sample a subfolder with a file for each input, or use a .npz file."
+                )
+            if len(group.files) > 1 and kind is NPZ:
+                raise CalibrationError(f"{file} is an archive, where one input's file should be.")
+            alike[kind, index].append(file)
+    for (kind, index), files in alike.items():
+        reading.file_counts[kind.noun] += len(files)
+        if kind.check:
+            with naming_failures(path):
+                kind.check(files, index, reading)
+    used = {name for kind, _ in alike for name in kind.options}
+    if path.is_dir():
+        used.add("label_column")  # For a labels.csv.
+    for name in reading.options.given_options():
+        if groups and name not in used:
+            reading.warn_once(name, f"{option(name)} has no effect on the kind of data in {path}.")
 
 
-def _check_raw_size(file: Path, spec: ModelInputSpec) -> None:
-    size, wanted = file.stat().st_size, math.prod(spec.shape) * spec.dtype.itemsize
-    if size != wanted:
-        raise CalibrationError(
-            f"{file} has the wrong size: {size} bytes, where one {spec.dtype} sample of shape "
-            f"{spec.shape} has {wanted}."
-        )
+def _owner(group: Group) -> Path:
+    """What a list of labels calls the group: its file, or its folder."""
+    is_listed_above = group.label_file and group.label_file.parent != group.files[0].parent
+    return group.files[0].parent if len(group.files) > 1 and is_listed_above else group.files[0]
 
 
-@contextlib.contextmanager
-def _naming_failures(files: Sequence[Path]) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise CalibrationError(f"Cannot read {', '.join(map(str, files))}: {error}") from error
+def _open_label_files(groups: Sequence[Group], reading: Reading) -> dict[Path | None, LabelFile]:
+    owners = collections.defaultdict(list)
+    for group in groups:
+        if group.label_file:
+            owners[group.label_file].append(_owner(group))
+    opened: dict[Path | None, LabelFile] = {}
+    for path, files in owners.items():
+        with naming_failures(path):
+            opened[path] = LabelFile(path, files, reading)
+    return opened
 
 
-def _read_files(files: Sequence[Path], form: SampleFormat) -> Iterator[Record]:
-    origin = " + ".join(map(str, files))
-    endings = {file.suffix.lower() for file in files}
-    if endings == {".npz"}:
-        with zipfile.ZipFile(files[0]) as archive:
-            yield from read_archive(archive, origin, form)
-    elif endings == {".npy"}:
-        yield from _read_arrays([_stored_array(file) for file in files], origin, form)
-    elif len(files) > 1:
-        yield Record(origin, tuple(map(_load, files, form.specs)))
-    else:
-        content = _load(files[0], form.specs[0])
-        if _is_sample_list(content, form):
-            for index, item in enumerate(content):
-                yield Record(f"sample {index} of {origin}", item)
-        else:
-            yield Record(origin, content)
-
-
-def _is_sample_list(content: object, form: SampleFormat) -> bool:
-    """Tell a saved list of samples from one sample's inputs and label."""
-    if not isinstance(content, (list, tuple)):
-        return False
-    return all(isinstance(item, (list, tuple, dict)) for item in content) or (
-        len(form.specs) == 1
-        and all(isinstance(item, torch.Tensor) and form.fits(item.shape, 0) for item in content)
-    )
-
-
-def _read_arrays(
-    arrays: Sequence[StoredArray], origin: str, form: SampleFormat
-) -> Iterator[Record]:
-    for index, array in enumerate(arrays):
-        form.check_shape(array.shape, index, array.origin)
-    is_single = any(form.is_single(array.shape, index) for index, array in enumerate(arrays))
-    if is_single or len({array.shape[0] for array in arrays}) > 1:
-        yield Record(origin, tuple(array.load() for array in arrays))
+def _read_group(files: Sequence[Path], reading: Reading) -> Iterator[Record]:
+    streams = [_kind(file, reading).read(file, index, reading) for index, file in enumerate(files)]
+    if len(files) == 1:
+        yield from streams[0]
         return
-    for index, values in enumerate(zip(*(array.slices() for array in arrays), strict=True)):
-        yield Record(f"sample {index} of {origin}", values)
+    origin = " + ".join(map(str, files))
+    rows = [_single_rows(stream, index, reading) for index, stream in enumerate(streams)]
+    for parts in itertools.zip_longest(*rows):
+        if any(part is None for part in parts):
+            raise CalibrationError(f"The inputs in {origin} hold different numbers of samples.")
+        label = next((part.label for part in parts if part.label is not None), None)
+        yield Record(origin, tuple(part.item[0] for part in parts), label)
 
 
-def _stored_array(file: Path) -> StoredArray:
-    return StoredArray(lambda: file.open("rb"), str(file))
-
-
-def _load(file: Path, spec: ModelInputSpec) -> Any:
-    ending = file.suffix.lower()
-    if ending in _RAW_ENDINGS:
-        return torch.frombuffer(bytearray(file.read_bytes()), dtype=spec.dtype).reshape(spec.shape)
-    if ending == ".npy":
-        return _stored_array(file).load()
-    try:
-        return torch.load(file, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError, KeyError, IndexError, ValueError) as error:
-        raise CalibrationError(
-            f"{file} is not a file of plain tensors. Pickled code and objects are never loaded."
-        ) from error
+def _single_rows(records: Iterator[Record], index: int, reading: Reading) -> Iterator[Record]:
+    """Some kinds of file give a stack at once, and some a row at a time."""
+    for record in records:
+        shape = getattr(record.item[0], "shape", None)
+        if shape and reading.form.fits(shape, index) and not reading.form.is_single(shape, index):
+            yield from (Record(record.origin, (row,)) for row in record.item[0])
+        else:
+            yield record

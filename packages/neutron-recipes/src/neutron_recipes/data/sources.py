@@ -6,13 +6,18 @@ import os
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from neutron_recipes.data.files import read_archive, read_path
-from neutron_recipes.data.samples import Record, Sample, SampleFormat
+from neutron_recipes.data import labels
+from neutron_recipes.data.data_files import DataFiles
+from neutron_recipes.data.files import read_path
+from neutron_recipes.data.formats.npz import read_archive
+from neutron_recipes.data.items import is_one_item, unpack_item
+from neutron_recipes.data.reading import Reading, listed
+from neutron_recipes.data.samples import Batch, Record, Sample, SampleFormat
 from neutron_recipes.errors import CalibrationError, ConfigTypeError
 from neutron_recipes.inputs.spec import (
     InputSpecLike,
@@ -26,6 +31,22 @@ GetCalibrationInputsFn = Callable[[InputSpecs], Iterable[Sample]]
 
 # An export that fails leaves an iterator half read, and the next must not take the rest for all.
 _started_iterators: weakref.WeakSet[Iterator[Any]] = weakref.WeakSet()
+
+
+class LabelledSample(NamedTuple):
+    """One tuple of inputs, with what the data says the model should make of it.
+
+    Attributes:
+        inputs: As `read_samples` gives them.
+        labels: One for each real row, or None. Classes are int64 numbers.
+        row_count: How many rows are real. The rest are repeats that fill a short last batch.
+        classes: The classes' names by number, if folders or words gave the labels.
+    """
+
+    inputs: Sample
+    labels: torch.Tensor | None
+    row_count: int
+    classes: tuple[str, ...]
 
 
 def get_random_calibration_inputs(input_spec: InputSpecLike, num_samples: int = 4) -> list[Sample]:
@@ -64,9 +85,38 @@ def read_samples(
     `names` are the model's names for its inputs, for samples that are dicts or archives. The
     first sample is read at once, so that most mistakes show before the slow work.
     """
-    form = SampleFormat(specs, tuple(names))
-    samples = form.regroup(_records(data, "calibration_data", form))
+    samples = (batch.inputs for batch in read_batches(data, start_reading(data, specs, names)))
     return itertools.chain([next(samples)], samples)
+
+
+def read_labelled_samples(
+    data: CalibrationData, specs: InputSpecs, names: Sequence[str] = ()
+) -> Iterator[LabelledSample]:
+    """The same stream as `read_samples`, with the labels. Faulty labels raise only here.
+
+    Words are numbered in sorted order, which takes a second pass over the data.
+    """
+    reading = start_reading(data, specs, names, wants_labels=True)
+    classes = None
+    for inputs, row_labels in read_batches(data, reading):
+        if classes is None and any(isinstance(label, str) for label in row_labels):
+            classes = labels.class_names(_label_words(data, specs, names))
+        known = reading.classes if classes is None else classes
+        yield LabelledSample(inputs, labels.as_tensor(row_labels, known), len(row_labels), known)
+
+
+def start_reading(
+    data: object, specs: InputSpecs, names: Sequence[str], *, wants_labels: bool = False
+) -> Reading:
+    options = data if isinstance(data, DataFiles) else DataFiles("")
+    return Reading(SampleFormat(specs, tuple(names)), options, wants_labels)
+
+
+def read_batches(data: CalibrationData, reading: Reading) -> Iterator[Batch]:
+    if isinstance(data, tuple) and len(data) > 1 and is_one_item(data, reading.form):
+        data = [data]  # (inputs, labels)
+    records = _records(data, "calibration_data", reading)
+    return reading.form.regroup(records, with_labels=reading.wants_labels)
 
 
 def read_prepared_samples(
@@ -82,16 +132,28 @@ def read_prepared_samples(
     Batches are split only for a graph that could not run them, which is known after capture.
     """
     check_data_type(data)
-    form = SampleFormat(specs, tuple(names))
+    reading = start_reading(data, specs, names)
+    form = reading.form
     # Check early, but not a generator: it may draw random numbers, and their order matters.
     if isinstance(data, (list, tuple)):
-        next(form.regroup(_records(data, source, form)))
+        next(form.regroup(_records(data, source, reading)))
 
     def samples() -> Iterator[Sample]:
-        records = _records(data, source, form)
-        yield from form.regroup(records, keep_layout=True, keep_batches=takes_any_batch())
+        records = _records(data, source, reading)
+        for batch in form.regroup(records, keep_layout=True, keep_batches=takes_any_batch()):
+            yield batch.inputs
 
     return samples()
+
+
+def _label_words(data: CalibrationData, specs: InputSpecs, names: Sequence[str]) -> Iterator[str]:
+    if isinstance(data, Iterator):
+        raise CalibrationError(
+            "The labels are words, which cannot be numbered in one pass over a one-shot iterator. "
+            "Pass a list or a DataLoader, or give the classes as numbers."
+        )
+    for batch in read_batches(data, start_reading(data, specs, names, wants_labels=True)):
+        yield from (label for label in batch.labels if isinstance(label, str))
 
 
 def _noise(spec: ModelInputSpec) -> torch.Tensor:
@@ -105,17 +167,18 @@ def _is_indexed(data: object) -> bool:
     return hasattr(data, "__getitem__") and hasattr(data, "__len__")
 
 
-def _records(data: Any, source: str, form: SampleFormat) -> Iterator[Record]:
+def _records(data: Any, source: str, reading: Reading) -> Iterator[Record]:
     if isinstance(data, (str, os.PathLike)):
         source = os.fspath(data)
-        records = read_path(Path(data).expanduser(), form)
+        records = read_path(Path(data).expanduser(), reading)
     elif isinstance(data, np.lib.npyio.NpzFile):
         assert data.zip is not None
-        records = read_archive(data.zip, source, form)
+        records = read_archive(data.zip, source, reading)
     else:
         records = (
-            Record(f"sample {index} of {source}", item)
+            record
             for index, item in enumerate(_items(data, source))
+            for record in unpack_item(Record(f"sample {index} of {source}", item), reading)
         )
     is_empty = True
     for record in records:
@@ -124,7 +187,8 @@ def _records(data: Any, source: str, form: SampleFormat) -> Iterator[Record]:
     if is_empty and isinstance(data, Iterator):
         raise _used_up(source)
     if is_empty:
-        raise CalibrationError(f"There are no calibration samples in {source}.")
+        skipped = f" Skipped: {listed(reading.skipped)}." if reading.skipped else ""
+        raise CalibrationError(f"There are no calibration samples in {source}.{skipped}")
 
 
 def _items(data: Any, source: str) -> Iterable[Any]:

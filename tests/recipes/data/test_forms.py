@@ -23,6 +23,8 @@ from neutron_recipes import (
 from neutron_recipes.data import read_samples
 from neutron_recipes.quantization import feeding
 from support import models
+from support.data import read as read_as
+from support.data import save, save_all
 from support.models import VECTOR, build
 from support.programs import PTQ, PTQ_CPU, QAT, lower, pte, standard_export
 
@@ -34,29 +36,7 @@ TWO_INPUTS = [SHAPE, VECTOR]
 
 
 def read(data, spec=SHAPE, names=()):
-    return list(read_samples(data, to_model_input_spec(spec), names))
-
-
-def save(name, value):
-    """Write `value` in the format that the ending names, and return the top of the path."""
-    path = Path(name)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("wb") as file:
-        if isinstance(value, bytes):
-            file.write(value)
-        elif path.suffix.lower() == ".npy":
-            np.save(file, value)
-        elif path.suffix.lower() == ".npz":
-            np.savez_compressed(file, **value)
-        elif path.suffix.lower() == ".pt":
-            torch.save(value, file)
-        else:
-            file.write(value.numpy().tobytes())
-    return path.parts[0]
-
-
-def save_all(files):
-    return [save(name, value) for name, value in files.items()].pop()
+    return read_as(data, spec, names)
 
 
 def folder(*endings):
@@ -208,7 +188,7 @@ REFUSED = {
     "no calibration samples in d": lambda: save("d/.DS_Store", b""),
     "one-shot iterator": lambda: iter([]),
     r"9\.bin has the wrong size: 1536 bytes.* 768": lambda: save("d/9.bin", X[0].double()),
-    r"cat\.png is an unknown kind": lambda: save("d/cat.png", X[0]),
+    r"cat\.mat is an unknown kind.*--preprocess": lambda: save("d/cat.mat", X[0]),
     "sample 3 of calibration_data has NaN": lambda: list(poisoned(float("nan"))),
     r"sample 3 of all\.npy has NaN or infinity": lambda: save("all.npy", poisoned(1e300)),
     r"sample 0 .* \(6, 8, 4\).* transposed": lambda: list(X.permute(0, 2, 3, 1)),
@@ -217,7 +197,7 @@ REFUSED = {
     r"sample 0 .* got <class 'str'>": lambda: ["0.bin"],
     "got Tensor of torch.complex64": lambda: X.to(torch.complex64),
     "got ndarray of <U1": lambda: np.array(["a"]),
-    r"dict with the keys \['image'\]": lambda: [{"image": X}],
+    r"\['image'\] has shape \(5, 16\)": lambda: [{"image": Y, "mask": X}],
     r"a\.pt is not a file of plain tensors": lambda: save("a.pt", Unpicklable()),
     r"a\.npy holds pickled objects": lambda: save("a.npy", np.full(SHAPE, Unpicklable())),
     r"a\.npy is not a NumPy array": lambda: save("a.npy", b"plain text, not an array"),

@@ -1,0 +1,49 @@
+"""Turns the arguments into data for the library, and reads it once before the export."""
+
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+from torch.export import ExportedProgram
+
+from neutron_export.arguments import DATA_OPTIONS
+from neutron_export.user_code import load_object
+from neutron_recipes import DataFiles, NeutronRecipeConfig, describe_data
+from neutron_recipes.inputs.models import check_model
+from neutron_recipes.inspection.verify import float_method
+
+
+def data_options(arguments: Namespace) -> dict[str, Any]:
+    values = {name: getattr(arguments, name) for name in DATA_OPTIONS}
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def open_data(path: Path | None, arguments: Namespace) -> Path | DataFiles | None:
+    options = data_options(arguments)
+    if path is None or not options:
+        return path
+    if arguments.preprocess:
+        options["preprocess"] = load_object(arguments.preprocess)
+    return DataFiles(path, **options)
+
+
+def read_through(
+    arguments: Namespace, model: nn.Module | ExportedProgram, config: NeutronRecipeConfig
+) -> list[str]:
+    """Find a bad sample now, and not after the export. Return the summary's lines on the data."""
+    specs = config.input_spec_for()
+    names = check_model(float_method(model, "forward"), specs, "forward")
+    paths = {"Calibration": arguments.calibration, "Verification": arguments.verify_data}
+    if arguments.train_fn:
+        paths = {"Verification": verification_path(arguments)}
+    return [
+        f"{purpose} data: {describe_data(data, specs, names)}"
+        for purpose, path in paths.items()
+        if (data := open_data(path, arguments))
+    ]
+
+
+def verification_path(arguments: Namespace) -> Path | None:
+    path: Path | None = arguments.verify_data or arguments.calibration
+    return None if arguments.no_verify else path

@@ -1,0 +1,69 @@
+"""Turns labels, as the data has them, into one number or array for each row."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from neutron_recipes.errors import CalibrationError
+
+
+def label_each_row(label: Any, count: int, origin: str) -> list[Any]:
+    """A word, an array or None for each of `count` rows. A lone label holds for all of them."""
+    if label is None:
+        return [None] * count
+    try:
+        # A copy, because a loader may refill its buffer.
+        array = np.array(label.numpy(force=True) if isinstance(label, torch.Tensor) else label)
+    except (TypeError, ValueError, RuntimeError):
+        array = np.array(None)
+    if array.dtype.kind not in "biufSU":
+        raise CalibrationError(
+            f"The label of {origin} must be a number, a word or an array of these; "
+            f"got {type(label).__name__}."
+        )
+    if array.ndim == 0:
+        array = array.repeat(count)
+    elif len(array) != count:
+        if count == 1:
+            array = array[None]
+        elif math.prod(array.shape[:2]) == count:
+            array = array.reshape(count, *array.shape[2:])
+        else:
+            raise CalibrationError(f"{origin} has {count} samples, but {len(array)} labels.")
+    if array.size == count:
+        array = array.reshape(count)
+    if array.dtype.kind not in "SU":
+        return list(array)
+    if array.ndim > 1:
+        raise CalibrationError(f"{origin} has several words for one sample's label.")
+    return [str(word).strip() for word in array.astype(str)]
+
+
+def class_names(words: Iterable[str]) -> tuple[str, ...]:
+    """The classes in the order of their numbers; none, if the words spell numbers themselves."""
+    distinct = set(words)
+    return () if all(_number(word) is not None for word in distinct) else tuple(sorted(distinct))
+
+
+def as_tensor(labels: Sequence[Any], classes: Sequence[str]) -> torch.Tensor | None:
+    if any(label is None for label in labels):
+        return None
+    values: list[Any] = [
+        (classes.index(label) if classes else _number(label)) if isinstance(label, str) else label
+        for label in labels
+    ]
+    if len({np.shape(value) for value in values}) > 1:
+        raise CalibrationError("The labels of one batch have different shapes.")
+    array = np.array(values)
+    is_whole = array.dtype.kind != "f" or (array.ndim == 1 and (array % 1 == 0).all())
+    return torch.from_numpy(array.astype(np.int64 if is_whole else np.float32))
+
+
+def _number(word: str) -> float | None:
+    try:
+        return float(word.replace(",", "."))
+    except ValueError:
+        return None
