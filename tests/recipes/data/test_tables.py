@@ -35,6 +35,8 @@ SAME_TABLE = {
     "header again": CLEAN.replace("4,", "ax,ay,az\n4,"),
     "other letter case": CLEAN.upper(),
     "typographic minus": CLEAN.replace("-", "\N{MINUS SIGN}"),
+    "units": CLEAN.replace("az\n", "az\ng,m/s2,-\n"),
+    "totals": with_column("time", range(4)) + "Total,13.75,14.25,6.625\n",
     "index": with_column("", range(4)),
     "clock": with_column("Time (ms)", range(4)),
     "dates": with_column("timestamp", ["2024-01-02 10:00"] * 4),
@@ -57,6 +59,18 @@ def test_without_names(top):
 @pytest.mark.parametrize("text", ["0.5\n2\n", "Run 7\nv\n0.5\n2\n", "v\n0,5\n2\n"])
 def test_one_column(text):
     assert_same(rows(save("a.csv", text), (1, 1, 2)), [[[0.5, 2]]])
+
+
+@pytest.mark.parametrize(
+    "line", ['"1,234.5","2,000"', "1.234,5;2.000", "1 234,5;2\xa0000", "1'234.5\t2'000"]
+)
+def test_thousands_separators_that_leave_no_doubt(line):
+    assert_same(rows(save("a.csv", line), (1, 2)), [[1234.5, 2000]])
+
+
+def test_three_decimals_are_no_thousands():
+    assert_same(rows(save("a.csv", "a;b\n1.250;2.000"), (1, 2)), [[1.25, 2]])
+    assert_same(rows(save("a.csv", "a;b\n1,250;2"), (1, 2)), [[1.25, 2]])
 
 
 def test_columns_come_in_the_order_asked_for_with_their_own_mean():
@@ -100,7 +114,7 @@ def test_a_row_that_fits_is_a_sample():
 
 
 def test_words_are_numbered_across_all_files():
-    save_all({"d/1.csv": with_column("Move", ["walk"] * 4), "d/2.csv": with_column("move", "ssrr")})
+    save_all({"d/1.csv": with_column("Move", ["walk"] * 4), "d/2.csv": with_column("move", "sSrR")})
     data = DataFiles("d", label_column="MOVE")
     assert labels(data, (1, 3, 2)) == [2, 2, 1, 0]
     assert labelled(data, (1, 3, 2))[0].classes == ("r", "s", "walk")
@@ -129,8 +143,9 @@ REFUSED = {
     "row 5, column 'ay': 'NaN' is not": CLEAN.replace(",8,", ",NaN,"),
     "row 4 has 4 cells": CLEAN.replace("5.5", "5,5"),
     "'1.000' has '.', but": GERMAN.replace(";8;", ";1.000;"),
-    "'1.000,5' is not a number without thousands": GERMAN.replace(";8;", ";1.000,5;"),
-    "'1,234' may have a decimal comma or a thousands": "a\tb\tc\n1,234\t5\t6\n",
+    "'1.234' may have a decimal mark or a thousands": "a;b;c\n1.234;5;6\n",
+    "'1.2.3' is not a number": CLEAN.replace(",8,", ",1.2.3,"),
+    "'1,234' may have a decimal mark or a thousands": "a\tb\tc\n1,234\t5\t6\n",
     r"4 columns of values \(a, b, c, d\).*--columns": "a,b,c,d\n1,2,3,4\n",
     "not UTF-8": CLEAN.encode("utf-16"),
     "no row of numbers": "ax,ay,az\n",

@@ -44,22 +44,26 @@ def label_each_row(label: Any, count: int, origin: str) -> list[Any]:
 
 def class_names(words: Iterable[str]) -> tuple[str, ...]:
     """The classes in the order of their numbers; none, if the words spell numbers themselves."""
-    distinct = set(words)
-    return () if all(_number(word) is not None for word in distinct) else tuple(sorted(distinct))
+    # "Walk" and "walk" are one class.
+    names = {word.casefold(): word for word in sorted(set(words))}.values()
+    return () if all(_number(name) is not None for name in names) else tuple(sorted(names))
 
 
 def as_tensor(labels: Sequence[Any], classes: Sequence[str]) -> torch.Tensor | None:
     if any(label is None for label in labels):
         return None
-    values: list[Any] = [
-        (classes.index(label) if classes else _number(label)) if isinstance(label, str) else label
-        for label in labels
-    ]
+    values = [_value(label, classes) if isinstance(label, str) else label for label in labels]
     if len({np.shape(value) for value in values}) > 1:
         raise CalibrationError("The labels of one batch have different shapes.")
     array = np.array(values)
     is_whole = array.dtype.kind != "f" or (array.ndim == 1 and (array % 1 == 0).all())
     return torch.from_numpy(array.astype(np.int64 if is_whole else np.float32))
+
+
+def _value(word: str, classes: Sequence[str]) -> Any:
+    return (
+        [name.casefold() for name in classes].index(word.casefold()) if classes else _number(word)
+    )
 
 
 def _number(word: str) -> float | None:

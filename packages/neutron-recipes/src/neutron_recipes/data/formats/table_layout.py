@@ -19,6 +19,9 @@ _NUMBER = re.compile(
     r"[-+\N{MINUS SIGN}]?((\d[\d.,' \xa0\u202f]*|[.,]\d+)(e[-+]?\d+)?|nan|inf(inity)?)",
     re.IGNORECASE,
 )
+_UNIT = re.compile(
+    r"\[.*\]|\(.*\)|[mku\xb5]?(s|g|V|A|T|Hz|Pa|m|N)|hPa|dps|%|\xb0[CF]?|(m|rad|deg|\xb0)/s.{0,2}"
+)
 _HOLES = {"na", "n/a", "#n/a", "null", "none", "-", "?"}
 
 
@@ -68,13 +71,15 @@ def find_layout(file: Path, wanted: Sequence[str]) -> Layout:
     if position is None:
         position = _likely_header(rows, width)
     if position is None:
-        values = itertools.dropwhile(lambda row: _is_title(row, width), rows)
-        return Layout(separator, [], width, list(values))
+        values = list(itertools.dropwhile(lambda row: _is_title(row, width), rows))
+        return Layout(separator, [], width, values)
     header = rows[position].cells
     header = [header[0].removeprefix("#").strip(), *header[1:]]
-    if position + 1 == len(rows):
+    values = rows[position + 1 :]
+    values = values[1:] if values and _is_units(values[0]) else values
+    if not values:
         raise CalibrationError(f"{file} has no row of numbers below its header.")
-    return Layout(separator, header, len(header), rows[position + 1 :])
+    return Layout(separator, header, len(header), values)
 
 
 def _lines(file: Path) -> Iterator[str]:
@@ -142,7 +147,8 @@ def _likely_header(rows: list[Row], width: int) -> int | None:
             break
         is_names = not numbers and not {folded(name) for name in names} & _HOLES
         is_full = len(row.cells) >= width and 2 * len(names) >= width
-        if is_names and is_full and (found is None or len(set(names)) == len(names)):
+        is_better = found is None or (len(set(names)) == len(names) and not _is_units(row))
+        if is_names and is_full and is_better:
             found = position
     return found
 
@@ -152,6 +158,12 @@ def _counts_columns(numbers: list[str], body: list[Row]) -> bool:
     is_count = len(numbers) > 1 and numbers == [str(each) for each in range(len(numbers))]
     cells = (cell for row in body for cell in row.cells if looks_numeric(cell))
     return is_count and any("." in cell or "," in cell for cell in cells)
+
+
+def _is_units(row: Row) -> bool:
+    cells = [cell for cell in row.cells if cell not in ("", "-")]
+    has_units = 2 * sum(_UNIT.fullmatch(cell) is not None for cell in cells) >= len(cells) > 0
+    return has_units and len(row.cells) > 1 and not any(map(looks_numeric, cells))
 
 
 def _is_title(row: Row, width: int) -> bool:

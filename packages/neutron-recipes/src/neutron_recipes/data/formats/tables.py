@@ -3,7 +3,6 @@
 import collections
 import itertools
 import math
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -20,6 +19,7 @@ from neutron_recipes.data.formats.table_layout import (
     looks_numeric,
     read_rows,
 )
+from neutron_recipes.data.formats.table_numbers import NumberParser
 from neutron_recipes.data.names import is_label_column, words_of
 from neutron_recipes.data.reading import Reading, counted, listed
 from neutron_recipes.data.samples import Record, squeezed
@@ -31,7 +31,7 @@ ENDINGS = (".csv", ".tsv", ".tab", ".txt")
 _BLOCK_ROWS = 256
 _CLOCKS = {"time", "timestamp", "date", "datetime", "t", "ts", "index", "idx", "id", "unnamed"}
 _CLOCK_UNITS = {"s", "m", "u", "n", "sec", "second", "stamp", "utc", "elapsed", "0"}
-_MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_TOTALS = {"total", "totals", "sum", "average"}
 
 
 def read(file: Path, index: int, reading: Reading) -> Iterator[Record]:
@@ -41,7 +41,9 @@ def read(file: Path, index: int, reading: Reading) -> Iterator[Record]:
     label_column = _label_column(file, layout, reading)
     columns = _input_columns(file, layout, label_column, index, reading)
     window = _window(file, layout, columns, index, reading)
-    numbers = _Numbers(file, layout, columns)
+    parser = NumberParser(
+        layout.separator, [cell for column in columns for cell in _head_cells(layout, column)]
+    )
     # Holds the rows from `dropped` on, which are those that a window may still need.
     rows: collections.deque[Row] = collections.deque()
     dropped = 0
@@ -50,7 +52,7 @@ def read(file: Path, index: int, reading: Reading) -> Iterator[Record]:
         values = _value_rows(file, layout)
         while block := list(itertools.islice(values, _BLOCK_ROWS)):
             rows.extend(block)
-            yield np.array([numbers.of(row) for row in block])
+            yield np.array([_numbers(file, layout, row, columns, parser) for row in block])
 
     for start, values in cut(blocks(), window, file, index, reading):
         for _ in range(start - dropped):
@@ -63,49 +65,23 @@ def read(file: Path, index: int, reading: Reading) -> Iterator[Record]:
         yield Record(f"the sample at row {rows[0].line} of {file}", (values,), label)
 
 
-class _Numbers:
-    """Parses a table's numbers, which must keep to one decimal mark."""
-
-    def __init__(self, file: Path, layout: Layout, columns: list[int]) -> None:
-        self._file, self._layout, self._columns = file, layout, columns
-        cells = [cell for column in columns for cell in _head_cells(layout, column)]
-        with_comma = [cell for cell in cells if "," in cell and looks_numeric(cell)]
-        # Semicolons are the separator of the countries that write decimal commas.
-        self._is_comma_clear = layout.separator == ";" or not all(
-            map(_MAYBE_THOUSANDS.fullmatch, with_comma)
-        )
-        self._mark: str | None = None
-
-    def of(self, row: Row) -> list[float]:
-        if len(row.cells) > self._layout.width:
-            raise CalibrationError(
-                f"{self._file}, row {row.line} has {len(row.cells)} cells, but the table has "
-                f"{counted(self._layout.width, 'column')}."
-            )
-        return [self._parse(row, column) for column in self._columns]
-
-    def _parse(self, row: Row, column: int) -> float:
-        cell = _cell(self._file, self._layout, row, column)
-        try:
-            value = float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
-        except ValueError:
-            value = math.nan
-        mark = "," if "," in cell else "." if "." in cell else None
-        if not math.isfinite(value) or "_" in cell:
-            has_groups = looks_numeric(cell) and cell[-1].isdigit()
-            problem = "is not a number" + " without thousands separators" * has_groups
-        elif mark == "," and not self._is_comma_clear and _MAYBE_THOUSANDS.fullmatch(cell):
-            problem = "may have a decimal comma or a thousands separator. Use decimal points"
-        elif mark and self._mark not in (None, mark):
-            problem = (
-                f"has {mark!r}, but the numbers before it have the decimal mark {self._mark!r}"
-            )
-        else:
-            self._mark = self._mark or mark
-            return value
+def _numbers(
+    file: Path, layout: Layout, row: Row, columns: list[int], parser: NumberParser
+) -> list[float]:
+    if len(row.cells) > layout.width:
         raise CalibrationError(
-            f"{_place(self._file, self._layout, row, column)}: {cell!r} {problem}."
+            f"{file}, row {row.line} has {len(row.cells)} cells, but the table has "
+            f"{counted(layout.width, 'column')}."
         )
+    numbers = []
+    for column in columns:
+        cell = _cell(file, layout, row, column)
+        try:
+            numbers.append(parser.parse(cell))
+        except ValueError as error:
+            place = _place(file, layout, row, column)
+            raise CalibrationError(f"{place}: {cell!r} {error}.") from None
+    return numbers
 
 
 def _value_rows(file: Path, layout: Layout) -> Iterator[Row]:
@@ -116,7 +92,9 @@ def _value_rows(file: Path, layout: Layout) -> Iterator[Row]:
 
 
 def _is_remark(row: Row, layout: Layout) -> bool:
-    return row.cells == layout.header or row.cells[0].startswith("# ")
+    first = row.cells[0]
+    is_total = first.lower() in _TOTALS and not is_label_column(_name(layout, 0))
+    return is_total or row.cells == layout.header or first.startswith("# ")
 
 
 def _cell(file: Path, layout: Layout, row: Row, column: int) -> str:
