@@ -113,8 +113,8 @@ def coverage(session: nox.Session) -> None:
 @nox.session(default=False)
 @nox.parametrize(
     ("script", "executorch"),
-    [("export_speed", "1.6"), ("migrate_speed", "1.5")],
-    ids=["export", "migrate"],
+    [("export_speed", "1.6"), ("migrate_speed", "1.5"), ("data_memory", "1.6")],
+    ids=["export", "migrate", "data"],
 )
 def bench(session: nox.Session, script: str, executorch: str) -> None:
     """Measure exports and the codemod against their baselines."""

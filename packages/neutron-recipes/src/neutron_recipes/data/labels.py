@@ -46,7 +46,11 @@ def class_names(words: Iterable[str]) -> tuple[str, ...]:
     """The classes in the order of their numbers; none, if the words spell numbers themselves."""
     # "Walk" and "walk" are one class.
     names = {word.casefold(): word for word in sorted(set(words))}.values()
-    return () if all(_number(name) is not None for name in names) else tuple(sorted(names))
+    return (
+        ()
+        if all(_number(name) is not None for name in names)
+        else tuple(sorted(names, key=str.casefold))
+    )
 
 
 def as_tensor(labels: Sequence[Any], classes: Sequence[str]) -> torch.Tensor | None:
