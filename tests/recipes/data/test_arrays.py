@@ -126,6 +126,8 @@ LABELLED = {
     "pt dict of lists": lambda: save("a.pt", {"images": list(X), "targets": LABELS}),
     "pt list and labels": lambda: save("a.pt", (list(X), LABELS)),
     "pt list and a tensor": lambda: save("a.pt", (list(X), Y)),
+    "pt list, labels and names": lambda: save("a.pt", (list(X), LABELS, WORDS)),
+    "pt splits": lambda: save("a.pt", {"train": (X[:3], Y[:3]), "test": {"x": X[3:], "y": Y[3:]}}),
     "np.save twice": lambda: appended(X, Y),
     "np.save in turns": lambda: appended(
         *(each for pair in zip(X, Y, strict=True) for each in pair)

@@ -111,6 +111,11 @@ def test_a_list_of_the_classes_does_not_replace_their_folders():
     assert labels(save("d/classes.csv", "a\nb\n"), RGB) == [0, 0, 1]
 
 
+def test_a_table_among_photos_gives_their_labels():
+    save_all({"d/images/a.png": photo(), "d/images/b.png": photo()})
+    assert labels(save("d/train.csv", "id,breed\nb,collie\na,pug\n"), RGB) == [1, 0]
+
+
 def test_masks_beside_their_photos_are_no_samples():
     save_all({"d/1.png": photo(), "d/1_mask.png": Image.new("L", (8, 8))})
     assert_same(rows("d", RGB), as_tensor(photo()))

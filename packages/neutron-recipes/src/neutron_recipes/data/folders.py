@@ -40,9 +40,31 @@ def find_groups(folder: Path, reading: Reading) -> list[Group]:
     """Also notes the folder's classes, and what it skips, in `reading`."""
     classes: set[str] = set()
     groups = list(_walk(folder, Group(()), classes, reading))
+    if len(reading.form.specs) == 1:
+        groups = _with_tables_as_labels(groups, reading)
     if len(classes) > 1 and all(group.class_name for group in groups):
         reading.classes = tuple(sorted(classes))
     return groups
+
+
+def _with_tables_as_labels(groups: list[Group], reading: Reading) -> list[Group]:
+    """Among images or recordings, a table such as `train.csv` describes them."""
+    tables, media = [], []
+    for group in groups:
+        if group.files[0].suffix.lower() in (".csv", ".tsv"):
+            tables.append(group.files[0])
+        elif _is_folder_or_media(group.files[0]):
+            media.append(group)
+        else:
+            return groups
+    if not tables or len(tables) > len(media):
+        return groups
+    reading.skipped += [table.name for table in tables]
+    is_above_all = all(group.files[0].is_relative_to(tables[0].parent) for group in media)
+    has_classes = len({group.class_name for group in media}) > 1
+    if len(tables) > 1 or has_classes or not is_above_all:
+        return media
+    return [group._replace(label_file=group.label_file or tables[0]) for group in media]
 
 
 def _walk(folder: Path, above: Group, classes: set[str], reading: Reading) -> Iterator[Group]:

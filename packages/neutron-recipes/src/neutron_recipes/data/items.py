@@ -100,7 +100,7 @@ def could_label(value: Any, inputs: Any, form: SampleFormat) -> bool:
 
 def _unpack_dict(record: Record, reading: Reading) -> Iterator[Record]:
     values = {str(key): value for key, value in record.item.items()}
-    shapes = {name: _shape(value) for name, value in values.items()}
+    shapes = {name: _input_shape(value, reading.form) for name, value in values.items()}
     groups = choose_arrays(shapes, record.origin, reading)
     for names in groups:
         origin = f"{record.origin}[{', '.join(map(repr, names))}]"
@@ -109,7 +109,9 @@ def _unpack_dict(record: Record, reading: Reading) -> Iterator[Record]:
             partner = labels_for(names[0], [name for name in values if name not in names])
             label = label if partner is None else values[partner]
         columns = [values[name] for name in names]
-        if not all(isinstance(column, _SEQUENCES) for column in columns):
+        if len(columns) == 1 and _is_whole_set(columns[0], reading.form):
+            yield from unpack_item(Record(origin, columns[0], label), reading)
+        elif not all(isinstance(column, _SEQUENCES) for column in columns):
             yield Record(origin, tuple(columns), label)
         elif len(lengths := set(map(len, columns))) > 1:
             raise CalibrationError(
@@ -117,6 +119,18 @@ def _unpack_dict(record: Record, reading: Reading) -> Iterator[Record]:
             )
         else:
             yield from unpack_list(Record(origin, list(zip(*columns, strict=True)), label), reading)
+
+
+def _is_whole_set(value: Any, form: SampleFormat) -> bool:
+    """As each value is in `{"train": (x, y), "test": {"x": ..., "y": ...}}`."""
+    is_pair = isinstance(value, tuple) and len(value) > 1 and is_one_item(value, form)
+    return is_pair or isinstance(value, Mapping)
+
+
+def _input_shape(value: Any, form: SampleFormat) -> tuple[int, ...] | None:
+    if isinstance(value, Mapping):
+        return next((shape for shape in map(_shape, value.values()) if form.fits(shape, 0)), None)
+    return _shape(value[0] if _is_whole_set(value, form) else value)
 
 
 def _shape(value: Any) -> tuple[int, ...] | None:
@@ -139,9 +153,9 @@ def _fit(item: Any, form: SampleFormat) -> Fit:
 
 def _is_samples_and_labels(item: Sequence[Any], form: SampleFormat) -> bool:
     """`(list_of_images, labels)`, which looks much like `((image, extra), label)`."""
-    if len(item) != 2 or not isinstance(item[0], _SEQUENCES) or len(item[0]) < 2:
+    if len(item) < 2 or not isinstance(item[0], _SEQUENCES) or not item[0]:
         return False
-    samples, labels = item
+    samples, labels = item[:2]
     if len(form.specs) > 1 and not isinstance(samples[0], (*_SEQUENCES, Mapping)):
         return False
     first = _fit(samples[0], form)
@@ -150,7 +164,7 @@ def _is_samples_and_labels(item: Sequence[Any], form: SampleFormat) -> bool:
     alike = sum(_fit(each, form) >= first for each in samples)
     # Two pairs of an image and its mask are two samples.
     is_sample = isinstance(labels, _SEQUENCES) and _fit(labels, form) >= first
-    return alike > 2 if is_sample else alike > 1
+    return (alike > 2 and len(item) == 2) if is_sample else (alike > 1 or len(samples) == 1)
 
 
 def _may_hold_targets(content: Sequence[Any], form: SampleFormat) -> bool:
@@ -162,11 +176,11 @@ def _may_hold_targets(content: Sequence[Any], form: SampleFormat) -> bool:
 
 
 def _is_inputs_and_masks(content: Sequence[Any], form: SampleFormat) -> bool:
-    """Whole numbers beside fractions are no second helping of the same data."""
+    """Whole numbers beside fractions, or beside another type, are not more of the same data."""
     if len(content) != 2 or not _may_hold_targets(content, form):
         return False
-    inputs, masks = map(_is_whole, content)
-    return masks and not inputs
+    inputs, masks = content
+    return _is_whole(masks) and (masks.dtype != inputs.dtype or not _is_whole(inputs))
 
 
 def _is_whole(array: Any) -> bool:

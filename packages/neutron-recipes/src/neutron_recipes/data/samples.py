@@ -189,7 +189,9 @@ def _sizes(shape: Sequence[int]) -> list[int]:
 
 
 def _as_tensor(value: Any, origin: str) -> torch.Tensor:
-    if isinstance(value, torch.Tensor) and not value.is_complex():
+    if isinstance(value, torch.Tensor) and not (
+        value.is_complex() or value.is_quantized or value.is_meta
+    ):
         return value.detach().cpu().to_dense()
     if isinstance(value, (np.ndarray, np.generic, int, float)):
         array = np.asarray(value)

@@ -45,6 +45,8 @@ def read(file: Path, index: int, reading: Reading) -> Iterator[Record]:
     frame = _frame(file, index, reading)
     with _opened(file) as stored:
         image = _pillow("ImageOps", file).exif_transpose(stored)
+        if frame.channels < 4:
+            image.info.pop("transparency", None)  # Or Pillow warns that it is lost.
         # Pillow's own conversion to 8 bits clips deeper images.
         white = 65535 if image.mode.startswith("I") else 1 if image.mode == "F" else 255
         image = image.convert(_MODES[frame.channels] if white == 255 else "F")
