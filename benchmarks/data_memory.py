@@ -10,8 +10,8 @@ import numpy as np
 from PIL import Image
 
 COUNTS = (1_000, 10_000)
-# Keeping the samples of the larger run would take over 1 GB more.
-MAX_RATIO = 1.05
+# Equal runs differ by a few percent. Keeping the samples would double the peak.
+MAX_RATIO = 1.1
 MODEL = "import torch\nnet = torch.nn.Conv2d(3, 8, 4, stride=4)\n"
 COMMAND = (
     "net.py:net --input-shape 1,3,96,96 --calibration photos --mean 0.45 --std 0.22 "
