@@ -6,9 +6,12 @@ import signal
 from pathlib import Path
 
 import pytest
+import torch
+from executorch.export import ExportSession
 
-from neutron_recipes import WriteError
+from neutron_recipes import NeutronRecipeConfig, WriteError, export_model
 from neutron_recipes.writing import replacing, together
+from support.programs import PTQ_CPU
 
 
 def write_three(during=lambda: None):
@@ -77,3 +80,25 @@ def test_sigterm_between_the_renames_waits_for_the_last(monkeypatch):
     before_the_rename_to("b", terminate, monkeypatch)
     assert exit_code_of(write_three) == -signal.SIGTERM
     assert contents() == dict.fromkeys("abc", "new")
+
+
+def test_save_to_pte_writes_by_rename_and_raises(monkeypatch):
+    config = NeutronRecipeConfig((1, 4), calibration_data=torch.rand(2, 4))
+    session = export_model(torch.nn.Linear(4, 4), PTQ_CPU, config)
+    assert isinstance(session, ExportSession)
+    session.save_to_pte("model.v1")
+    session.save_to_pte(Path("other.pte"))
+    saved = session.get_pte_buffer()
+    assert Path("model.v1.pte").read_bytes() == Path("other.pte").read_bytes() == saved
+    with pytest.raises(WriteError, match=r"missing/model\.pte"):
+        session.save_to_pte("missing/model")
+
+    def fill_the_disk(file):
+        file.write(b"part")
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(session.get_executorch_program_manager(), "write_to_file", fill_the_disk)
+    with pytest.raises(WriteError, match="No space left"):
+        session.save_to_pte("other")
+    assert Path("other.pte").read_bytes() == saved
+    assert sorted(os.listdir()) == ["a", "model.v1.pte", "other.pte"]

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +14,7 @@ import torch
 from executorch.devtools import parse_etrecord
 from torch import nn
 
+from neutron_recipes import Simulator
 from support import programs
 
 DATA = "--input-shape 1,16 --calibration samples.npy -o out.pte"
@@ -60,6 +62,7 @@ def test_failed_checks_keep_the_old_program_and_write_the_report(command):
     assert "CPU: aten.sin.default (nets.py:16): no Neutron converter" in out
     assert "--require-npu failed: 1 operator stayed on the CPU." in out
     assert "--min-sqnr failed" in out
+    assert re.search(r"warning: The program is far from the float model.* lost at \S+", err)
     assert out.splitlines()[-1].startswith("Did not write out.pte")
     assert [check["passed"] for check in report()["checks"]] == [False, False]
 
@@ -91,6 +94,17 @@ def test_without_litert_only_a_requested_check_stops_the_export(command, monkeyp
     assert "160 bytes of weights" in out
     assert "a host program" in out.splitlines()[-1]
     assert parse_etrecord("out.etrecord").edge_dialect_program is not None
+
+
+def test_a_verification_that_crashes_is_an_error(command, monkeypatch):
+    def crash(*_):
+        raise RuntimeError("node 0 failed to prepare")
+
+    monkeypatch.setattr(Simulator, "__call__", crash)
+    status, _, err = command(f"nets.py:net {DATA}")
+    assert status == 2
+    assert "node 0 failed to prepare" in err
+    assert not Path("out.pte").exists()
 
 
 def test_a_model_that_cannot_be_captured(command):

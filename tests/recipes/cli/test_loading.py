@@ -65,6 +65,24 @@ def test_a_dynamic_pt2_file_needs_a_shape(command):
     assert load("net.pt2 --input-shape 3,16")[1] == [ModelInputSpec((3, 16))]
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_half_precision_pt2_file(command, dtype):
+    save_program(nn.Linear(16, 8).to(dtype), torch.ones(1, 16, dtype=dtype))
+    status, _, err = command(f"net.pt2 {REST}")
+    assert status == 2
+    assert "model.float()" in err
+    assert "Capturing" not in err
+
+
+@pytest.mark.parametrize(
+    ("shape", "message"),
+    [("1,3,99999,99999", "the limit is 268,435,456"), ("1,3,9000,9000", "samples.npy has shape")],
+)
+def test_an_absurd_shape_is_never_allocated(command, monkeypatch, shape, message):
+    monkeypatch.delattr(torch, "ones")
+    assert message in command(f"nets.py:net --input-shape {shape} {REST}").err
+
+
 def test_a_pt2_file_with_a_number_for_an_input(command):
     class Scale(nn.Module):
         def forward(self, x, factor):
@@ -174,6 +192,7 @@ def changed_fields(flags):
         ("--no-use-neutron-for-format-conversion", {"use_neutron_for_format_conversion": False}),
         ("--fetch-constants-to-sram", {"fetch_constants_to_sram": True}),
         ("--dump-kernel-selection-code", {"dump_kernel_selection_code": True}),
+        ("--keep-old-bytes", {"keep_old_bytes": True}),
         ("--use-profiling", {"use_profiling": True}),
     ],
 )

@@ -1,5 +1,6 @@
 """What reaches the terminal."""
 
+import dataclasses
 import io
 import logging
 import sys
@@ -7,6 +8,7 @@ import warnings
 from argparse import Namespace
 
 import pytest
+from neutron_recipes.repairs.findings import Finding, Findings
 
 from neutron_export.checks import require_npu
 from neutron_export.console import Console
@@ -71,6 +73,30 @@ def test_the_summary_stays_short_and_shows_refused_arguments():
     summary = summarize(report, arguments, is_written=True)
     assert summary.count("aten.mean.dim in pool") == summary.count("dim=[0]") == 8
     assert "and 42 more" in summary
+
+
+@pytest.mark.parametrize("explain", [False, True])
+def test_the_summary_lists_each_finding_once(explain):
+    findings = (Finding("a", "", "Repaired this.", True), Finding("b", "", "Mind that.", False))
+    explanation = dataclasses.replace(explanation_with(), findings=findings)
+    methods = {"forward": MethodReport(None, explanation, None)}
+    report = Report("", "", {}, {}, None, PteFile(1, ""), methods)
+    arguments = Namespace(explain=explain, recipe="", report=[], output="out.pte", etrecord=None)
+    summary = summarize(report, arguments, is_written=True)
+    assert summary.count("Repaired this.") == summary.count("Warning: Mind that.") == 1
+
+
+def test_on_one_stream_findings_wait_for_the_summary_or_an_error(monkeypatch):
+    with open("screen", "w+") as screen:
+        monkeypatch.setattr(sys, "stdout", screen)
+        monkeypatch.setattr(sys, "stderr", screen)
+        console = Console(verbose=False)
+        with console.working():
+            Findings("forward", keep_old_bytes=False, has_own_quantizer=False).warn("a", "Mind.")
+        assert screen.tell() == 0
+        console.error("failed")
+        screen.seek(0)
+        assert screen.read().count("Mind.") == 1
 
 
 def test_a_program_with_no_operator_is_not_on_the_npu():

@@ -17,6 +17,7 @@ SWITCHES = {
     "use_neutron_for_format_conversion": (True, "transpose between NCHW and NHWC on the CPU"),
     "fetch_constants_to_sram": (False, "have the NPU prefetch weights from flash"),
     "dump_kernel_selection_code": (False, "write _kernel_selection.c to the working directory"),
+    "keep_old_bytes": (False, "give the old pipeline's bytes, and only warn where they are wrong"),
     "use_profiling": (False, "compile with profiling, and write an .etrecord beside the output"),
 }
 # Field of DataFiles: (type, metavar, help). The flag is the field's name.

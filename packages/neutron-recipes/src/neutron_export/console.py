@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import logging
+import os
 import re
 import sys
 import warnings
@@ -12,12 +13,15 @@ from typing import Any, TextIO
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 # ExecuTorch logs to the root logger.
 _NOISY = ("root", "torch", "torchao", "executorch")
+_FINDINGS_LOGGER = "neutron_recipes.repairs.findings"
 
 
 class Console:
     def __init__(self, *, verbose: bool) -> None:
         self._verbose = verbose
         self._warned: set[str] = set()
+        self._has_one_stream = _is_one_stream()
+        self._left_to_summary: list[str] = []
 
     def stage(self, name: str) -> None:
         _print(f"{name} ...", to_stderr=True)
@@ -28,7 +32,16 @@ class Console:
             self._warned.add(message)
             _print(f"warning: {message}", to_stderr=True)
 
+    def warn_of_finding(self, message: str) -> None:
+        """The summary lists these too, so a terminal gets them early only if there will be none."""
+        if self._has_one_stream:
+            self._left_to_summary.append(message)
+        else:
+            self.warn(message)
+
     def error(self, message: str) -> None:
+        for finding in self._left_to_summary:
+            self.warn(finding)
         _print(f"neutron-export: error: {message}", to_stderr=True)
 
     def result(self, text: str) -> None:
@@ -92,7 +105,17 @@ class _WarningHandler(logging.Handler):
         self._console = console
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._console.warn(record.getMessage())
+        if record.name == _FINDINGS_LOGGER:
+            self._console.warn_of_finding(record.getMessage())
+        else:
+            self._console.warn(record.getMessage())
+
+
+def _is_one_stream() -> bool:
+    try:
+        return os.path.sameopenfile(sys.stdout.fileno(), sys.stderr.fileno())
+    except (OSError, ValueError):
+        return False
 
 
 def _is_not_noise(record: logging.LogRecord) -> bool:

@@ -14,7 +14,7 @@ from neutron_export.console import Console
 from neutron_export.data import data_options, open_data, read_through, verification_path
 from neutron_export.model import load_model
 from neutron_export.options import make_config, other_recipes, with_progress
-from neutron_export.summary import summarize
+from neutron_export.summary import poor_accuracy, summarize
 from neutron_recipes import (
     MissingExtraError,
     NXPRecipeType,
@@ -24,6 +24,7 @@ from neutron_recipes import (
     verify,
 )
 from neutron_recipes.inspection.litert import import_litert
+from neutron_recipes.inspection.metrics import POOR_SQNR_DB
 from neutron_recipes.writing import replacing, together
 
 
@@ -88,14 +89,16 @@ def _verify(
         return None
     console.stage("Verifying")
     try:
-        return verify(session, model, samples)
-    # A check that nobody asked for must not cost the user a finished export.
-    except Exception as error:
+        verification = verify(session, model, samples)
+    # A check that nobody asked for must not need an extra.
+    except MissingExtraError as error:
         if _must_verify(arguments):
             raise
-        cause = error if isinstance(error, MissingExtraError) else repr(error)
-        console.warn(f"The accuracy was not checked. {cause}")
+        console.warn(f"The accuracy was not checked. {error}")
         return None
+    if verification.sqnr_db < POOR_SQNR_DB:
+        console.warn(poor_accuracy(verification))
+    return verification
 
 
 def _own_options(arguments: Namespace) -> dict[str, object]:

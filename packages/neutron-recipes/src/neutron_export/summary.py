@@ -3,7 +3,7 @@
 from argparse import Namespace
 from collections.abc import Iterator
 
-from neutron_recipes import CpuReason, Explanation, Report
+from neutron_recipes import CpuReason, Explanation, Report, Verification
 
 _LISTED_OPERATORS = 8
 _KINDS = {
@@ -19,6 +19,7 @@ def summarize(report: Report, arguments: Namespace, *, is_written: bool) -> str:
     lines = [str(explanation)] if arguments.explain else [explanation.summary()]
     if not arguments.explain and not arguments.recipe.endswith("no-delegate"):
         lines += _cpu_operators(explanation)
+    lines += [f"  {each}" if each.repaired else f"  Warning: {each}" for each in method.findings]
     if method.verification:
         lines.append(str(method.verification))
     lines += [
@@ -32,6 +33,17 @@ def summarize(report: Report, arguments: Namespace, *, is_written: bool) -> str:
         lines.append(f"Wrote {arguments.etrecord}")
     lines.append(f"Wrote {program}" if is_written else f"Did not write {program}")
     return "\n".join(lines)
+
+
+def poor_accuracy(verification: Verification) -> str:
+    places = "".join(
+        f" The most is lost at {layer.name}: {layer.loss_db:.1f} dB."
+        for layer in verification.worst_layers(1)
+    )
+    return (
+        f"The program is far from the float model, with an SQNR of {verification.sqnr_db:.1f} dB."
+        f"{places} Check that the calibration data is prepared as the real inputs are."
+    )
 
 
 def _cpu_operators(explanation: Explanation) -> Iterator[str]:
