@@ -45,6 +45,8 @@ JUST_X = {
     "picked by position": lambda: DataFiles(save("a.pt", (X, OTHER)), arrays="0"),
     "pt with masks": lambda: save("a.pt", (X, MASKS)),
     "pt with masks that lack the channel": lambda: save("a.pt", (X, OTHER[:, 0])),
+    "pt with masks and labels": lambda: save("a.pt", [X, OTHER, Y]),
+    "an array to a class": lambda: save("a.npz", {"class_0": X[:2], "class_1": X[2:]}),
     "pt of an array": lambda: save("a.pt", X.numpy()),
     "pt of batches": lambda: save("a.pt", X.split(2)),
     "pt with settings": lambda: save("a.pt", {"data": X, "root": Path("/"), "n": np.int64(5)}),
@@ -81,6 +83,11 @@ def test_arrays_that_could_each_be_samples_all_are_with_a_warning(name, content,
     assert_same(rows(save(name, content), SHAPE), torch.cat([X, OTHER]))
     assert names in caplog.text
     assert "--arrays" in caplog.text
+
+
+def test_numbered_files_that_are_left_out_for_their_names_are_reported(caplog):
+    assert_same(rows(save_all({"d/noise_1.npy": X, "d/target_1.npy": OTHER}), SHAPE), X)
+    assert "d/target_1.npy" in caplog.text
 
 
 def test_a_parameters_name_beats_what_the_name_suggests():
@@ -201,6 +208,10 @@ def huge_header():
 
 
 REFUSED = {
+    r"sample 1 of a\.pt has shape \(3, 3\)": lambda: save("a.pt", [(X[0],), (torch.ones(3, 3),)]),
+    r"sample 1 of a\.pt has shape \(7,\)": lambda: save(
+        "a.pt", [(X[0],), (torch.ones(7),), (X[1],)]
+    ),
     r"sample 2 of a\.pt has shape \(1, 4, 5\)": lambda: save("a.pt", [*X[:2], X[2, ..., :5], X[3]]),
     r"sample 1 of a\.pt has shape \(1, 3, 6\)": lambda: save("a.pt", [X[0], X[1, :, :3]]),
     r"sample 1 of a\.pt has shape \(2, 2\)": lambda: save("a.pt", [X[0], torch.ones(2, 2)]),

@@ -12,10 +12,11 @@ from neutron_recipes.data.names import (
     Role,
     is_grouping_folder,
     is_never_a_sample,
+    is_numbered,
     labels_for,
     role_of,
 )
-from neutron_recipes.data.reading import Reading, naming_failures
+from neutron_recipes.data.reading import Reading, listed, naming_failures
 from neutron_recipes.errors import CalibrationError
 
 logger = logging.getLogger(__name__)
@@ -143,7 +144,15 @@ def _not_samples(entries: list[Path], reading: Reading) -> set[Path]:
             return entry.stat().st_size != raw.size_of(reading.form.specs[0])
         return True
 
-    return set(filter(is_side_entry, named))
+    side = set(filter(is_side_entry, named))
+    numbered = sorted(entry for entry in side if is_numbered(entry.stem))
+    if numbered and not any(role_of(entry.stem) is Role.INPUT for entry in others):
+        reading.warn_once(
+            "targets",
+            f"Not taken as samples, because they are named like targets or statistics: "
+            f"{listed(numbered)}. Rename them if they are samples.",
+        )
+    return side
 
 
 def _is_folder_or_media(entry: Path) -> bool:

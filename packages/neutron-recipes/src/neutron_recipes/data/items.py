@@ -78,9 +78,13 @@ def is_one_item(content: Sequence[Any], form: SampleFormat) -> bool:
         return is_pair or _is_samples_and_labels(content, form)
     if count > 1:
         return len(content) <= 2 * count or not _fit(content[count], form)
-    if any(
-        isinstance(item, _ARRAYS) and _fit(item, form) >= max(_fit(first, form), 1) for item in rest
-    ):
+    needed = max(_fit(first, form), Fit.BUT_FOR_ONES)
+    alike = [isinstance(item, _ARRAYS) and _fit(item, form) >= needed for item in rest]
+    if alike == [True, False] and rest[1] is not None:
+        # (images, masks, labels)
+        is_stack = isinstance(first, _ARRAYS) and not form.is_single(first.shape, 0)
+        return (is_stack or isinstance(content, tuple)) and could_label(rest[1], first, form)
+    if any(alike):
         return False
     return isinstance(content, tuple) or all(could_label(item, first, form) for item in rest)
 
@@ -162,9 +166,14 @@ def _is_samples_and_labels(item: Sequence[Any], form: SampleFormat) -> bool:
     if not first or _length(labels) is None:
         return False
     alike = sum(_fit(each, form) >= first for each in samples)
-    # Two pairs of an image and its mask are two samples.
-    is_sample = isinstance(labels, _SEQUENCES) and _fit(labels, form) >= first
-    return (alike > 2 and len(item) == 2) if is_sample else (alike > 1 or len(samples) == 1)
+    if any(_fit(each, form) for each in item[2:]):
+        return False
+    if isinstance(labels, _SEQUENCES) and labels:
+        if _fit(labels, form) >= first:
+            return alike > 2  # Two pairs of an image and its mask are two samples.
+        if not could_label(labels[0], samples[0], form) and alike <= 2:
+            return False
+    return alike > 1 or len(samples) == 1
 
 
 def _may_hold_targets(content: Sequence[Any], form: SampleFormat) -> bool:

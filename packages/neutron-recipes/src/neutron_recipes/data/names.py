@@ -9,7 +9,8 @@ _INPUTS = {
     *("x", "input", "data", "sample", "feature", "image", "img", "pixel", "photo", "frame"),
     *("audio", "waveform", "signal", "window", "spectrogram", "mfcc"),
 }
-_LABELS = {"label", "lbl", "target", "class", "classe", "category", "categorie"}
+_LABELS = {"label", "lbl", "target"}
+_CLASSES = {"class", "classe", "category", "categorie"}
 _TARGETS = _LABELS | {"mask", "annotation", "truth", "groundtruth"}
 _STATISTICS = {"mean", "std", "stddev", "stdev", "variance", "stat", "statistic"}
 # These say so only as a whole name: `y` is a target, but `acc_y` is not.
@@ -17,7 +18,7 @@ _LONE_TARGETS = {"y", "gt", "output", "seg", "segmentation", "logit", "predictio
 _LONE_STATISTICS = {"min", "max", "var", "mu", "sigma", "scale", "offset", "median", "avg"}
 _SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation", "eval", "dev"}
 _FILLERS = _SPLITS | {"calib", "calibration", "all", "value", "true"}
-_ROLE_WORDS = _INPUTS | _TARGETS | _LONE_TARGETS
+_ROLE_WORDS = _INPUTS | _TARGETS | _CLASSES | _LONE_TARGETS
 
 
 class Role(enum.Enum):
@@ -47,6 +48,9 @@ def role_of(name: str) -> Role:
         return Role.STATISTIC
     if words & _TARGETS or words <= _LONE_TARGETS:
         return Role.TARGET
+    # `class_ids` are labels, but `class_0` and `class_cat` hold a class's samples.
+    if words & _CLASSES and words <= _CLASSES | {"id", "idx", "index", "name"}:
+        return Role.UNKNOWN if is_numbered(name) else Role.TARGET
     return Role.INPUT if words <= _INPUTS else Role.UNKNOWN
 
 
@@ -61,7 +65,7 @@ def is_numbered(name: str) -> bool:
 def is_label_column(name: str) -> bool:
     """Stricter than for arrays: in a log, `y` and `target_speed` are measurements."""
     words = meaning_of(name) - {"id", "name", "index"}
-    return bool(words) and words <= _LABELS | {"activity", "gesture"}
+    return bool(words) and words <= _LABELS | _CLASSES | {"activity", "gesture"}
 
 
 def is_grouping_folder(name: str) -> bool:
