@@ -8,13 +8,13 @@ import warnings
 from argparse import Namespace
 
 import pytest
-from neutron_recipes.repairs.findings import Finding, Findings
 
 from neutron_export.checks import require_npu
 from neutron_export.console import Console
 from neutron_export.summary import summarize
 from neutron_recipes import CpuOperator, CpuReason, Explanation, HostProgramWarning, Report
 from neutron_recipes.outputs.report import MethodReport, PteFile
+from neutron_recipes.repairs.findings import Finding, Findings
 
 
 @pytest.mark.parametrize("verbose", [False, True])

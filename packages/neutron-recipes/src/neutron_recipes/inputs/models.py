@@ -129,6 +129,11 @@ def _both_sides(module: nn.Module, specs: InputSpecs, method: str) -> str:
 
 
 def _check_graph(module: GraphModule, specs: InputSpecs, method: str) -> None:
+    if _computes_in_half_precision(module):
+        raise ModelError(
+            f"Method {method!r} was captured in half precision, and quantization starts from "
+            "float32. Call model.float(), and capture it again with float32 inputs."
+        )
     traced = [node.meta.get("val") for node in module.graph.find_nodes(op="placeholder")]
     if all(value is not None for value in traced):
         check_inputs_match(specs, traced, f"the inputs that method {method!r} was captured with")
@@ -148,6 +153,13 @@ def _check_graph(module: GraphModule, specs: InputSpecs, method: str) -> None:
                 f"Method {method!r} is decomposed already ({node.target}), so it would stay float. "
                 "Pass the program from before run_decompositions, or the nn.Module."
             )
+
+
+def _computes_in_half_precision(module: GraphModule) -> bool:
+    results = (node.meta.get("val") for node in module.graph.nodes if node.op == "call_function")
+    dtypes = {each.dtype for each in results if isinstance(each, torch.Tensor)}
+    # With float32 beside it, half precision may be only how a table or an input is stored.
+    return bool(dtypes & {torch.float16, torch.bfloat16}) and torch.float32 not in dtypes
 
 
 def _trains(node: Node) -> bool:

@@ -1,5 +1,6 @@
 """Descriptions of a model's inputs."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Integral
@@ -8,6 +9,9 @@ from typing import Any
 import torch
 
 from neutron_recipes.errors import ConfigTypeError, InputSpecError
+
+# 1 GiB of float32: far past any Neutron chip, and so a slip of the keyboard.
+MAX_INPUT_VALUES = 2**28
 
 
 @dataclass
@@ -82,6 +86,11 @@ def _validated(item: Any, whole: object) -> ModelInputSpec:
     shape = tuple(map(int, sizes))
     if any(size < 1 for size in shape):
         raise InputSpecError(f"input_spec has the shape {shape}; every size must be at least 1.")
+    if math.prod(shape) > MAX_INPUT_VALUES:
+        raise InputSpecError(
+            f"input_spec has the shape {shape}, which is {math.prod(shape):,} values; the limit is "
+            f"{MAX_INPUT_VALUES:,}."
+        )
     if not isinstance(spec.dtype, torch.dtype):
         raise ConfigTypeError(f"The dtype in input_spec must be a torch.dtype, not {spec.dtype!r}.")
     if spec.dim_order not in (torch.contiguous_format, torch.channels_last):

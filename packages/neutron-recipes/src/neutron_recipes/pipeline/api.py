@@ -13,6 +13,7 @@ from neutron_recipes.options.config import NeutronRecipeConfig, check_config
 from neutron_recipes.options.recipe_type import NXPRecipeType
 from neutron_recipes.pipeline.combination import OtherRecipes, combine
 from neutron_recipes.pipeline.plan import Plan, new_recipe
+from neutron_recipes.pipeline.saving import SafelySavingSession
 from neutron_recipes.pipeline.stages import install
 from neutron_recipes.upstream.isolation import isolated_export
 
@@ -73,7 +74,7 @@ def _run(
         recipe.pipeline_stages = stages
         methods = as_methods(model)
         examples = {name: [get_example_input(config.input_spec_for(name))] for name in methods}
-        session = ExportSession(methods, examples, recipe)
+        session = SafelySavingSession(methods, examples, recipe)
         install(session, Plan(recipe_type, config, recipe), methods)
         session.export()
     return session
