@@ -58,7 +58,8 @@ def test_failed_checks_keep_the_old_program_and_write_the_report(command):
         "--require-npu --min-sqnr 20 --verify-data real.npy --report report.json"
     )
     assert (status, Path("out.pte").read_text()) == (1, "old")
-    assert "warning: Calibrating method 'forward' on random noise" in err
+    assert re.search("warning: .* method 'forward'.* on random noise", err)
+    assert re.search("Warning: .* method 'forward'.* on random noise", out)
     assert "CPU: aten.sin.default (nets.py:16): no Neutron converter" in out
     assert "--require-npu failed: 1 operator stayed on the CPU." in out
     assert "--min-sqnr failed" in out
