@@ -12,7 +12,7 @@ from neutron_recipes.errors import ModelError
 from neutron_recipes.extras import import_extra
 from neutron_recipes.graph.io import user_outputs
 from neutron_recipes.toolchain.compiler import payload_of
-from neutron_recipes.toolchain.host_backend import partition_tag
+from neutron_recipes.toolchain.host_backend import HostPayload, partition_tag
 
 logger = logging.getLogger(__name__)
 
@@ -29,13 +29,12 @@ def import_litert() -> ModuleType:
 class LiteRtPartition:
     """Takes and returns tensors in PyTorch's order of dimensions, as the delegate does."""
 
-    def __init__(self, delegate: LoweredBackendModule) -> None:
+    def __init__(self, payload: HostPayload, tag: str, outputs: Sequence[torch.Tensor]) -> None:
+        """`outputs` give the results' shapes, types and layouts."""
         litert = import_litert()
-        self._payload = payload_of(delegate)
-        self._tag = partition_tag(delegate.original_module)
-        self._traced_outputs = [
-            node.meta["val"] for node in user_outputs(delegate.original_module).values()
-        ]
+        self._payload = payload
+        self._tag = tag
+        self._traced_outputs = outputs
         # LiteRT's own integer kernels: its default delegate rounds differently on each CPU.
         kernels = litert.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
         try:
@@ -53,6 +52,12 @@ class LiteRtPartition:
                 logger.debug("LiteRT: %s", messages.read().decode(errors="replace"))
         self._inputs = self._interpreter.get_input_details()
         self._outputs = self._interpreter.get_output_details()
+
+    @classmethod
+    def of(cls, delegate: LoweredBackendModule) -> "LiteRtPartition":
+        program = delegate.original_module
+        outputs = [node.meta["val"] for node in user_outputs(program).values()]
+        return cls(payload_of(delegate), partition_tag(program), outputs)
 
     def __call__(self, *inputs: torch.Tensor) -> list[torch.Tensor]:
         for tensor, slot, channels_last in zip(

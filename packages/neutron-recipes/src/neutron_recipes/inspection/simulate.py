@@ -1,4 +1,4 @@
-"""Runs a lowered program on the host."""
+"""Runs a lowered or a saved program on the host."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,6 +11,7 @@ from torch.fx import Interpreter, Node
 from neutron_recipes.errors import ConfigTypeError, InputSpecError
 from neutron_recipes.graph.io import user_inputs, user_outputs
 from neutron_recipes.inspection.litert import LiteRtPartition
+from neutron_recipes.inspection.saved_runner import SavedRunner
 from neutron_recipes.programs.method import (
     Lowered,
     Method,
@@ -19,6 +20,8 @@ from neutron_recipes.programs.method import (
     is_neutron,
     stored_tensors,
 )
+from neutron_recipes.programs.plan import SavedMethod
+from neutron_recipes.programs.saved import SAVED_TYPES, Saved, SavedProgram
 
 Watcher = Callable[[Node, Any], None]
 
@@ -27,31 +30,33 @@ class Simulator:
     """One method, loaded once for many calls. Neutron partitions run in LiteRT, the rest in torch.
 
     Inputs and outputs are the program's own, so int8 under `remove_quant_io_ops`. Buffers that the
-    method changes keep their values from call to call.
+    method changes keep their values from call to call. `program` is an export, or the path or the
+    bytes of a saved program that is not for the board.
     """
 
-    def __init__(self, program: Lowered, *, method: str | None = None) -> None:
-        self._method = Method(program, method)
-        self._traced = [node.meta["val"] for node in user_inputs(self._method.program)]
-        self._runner = GraphRunner(self._method.program)
+    def __init__(self, program: Lowered | Saved, *, method: str | None = None) -> None:
+        self.method: Method | SavedMethod
+        self._runner: Callable[..., list[torch.Tensor]]
+        if isinstance(program, SAVED_TYPES):
+            self.method = SavedProgram(program).method(method)
+            self._runner = SavedRunner(self.method)
+        else:
+            self.method = Method(program, method)
+            self._runner = _in_traced_layout(self.method.program)
+        self._wanted = [f"{each.dtype}{list(each.shape)}" for each in self.method.inputs]
 
     def __call__(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        if list(map(_describe, inputs)) != list(map(_describe, self._traced)):
+        if list(map(_describe, inputs)) != self._wanted:
             raise InputSpecError(
-                f"Method {self._method.name!r} takes ({'; '.join(map(str, self._method.inputs))}), "
+                f"Method {self.method.name!r} takes ({'; '.join(map(str, self.method.inputs))}), "
                 f"but was given ({'; '.join(map(_describe, inputs))})."
             )
-        # Copies, in the layout that the graph was traced with.
-        arranged = (
-            torch.empty_strided(traced.shape, traced.stride(), dtype=traced.dtype).copy_(tensor)
-            for tensor, traced in zip(inputs, self._traced, strict=True)
-        )
         with torch.no_grad():
-            return tuple(self._runner(*arranged))
+            return tuple(self._runner(*inputs))
 
 
 def simulate(
-    program: Lowered, inputs: Sequence[torch.Tensor], *, method: str | None = None
+    program: Lowered | Saved, inputs: Sequence[torch.Tensor], *, method: str | None = None
 ) -> tuple[torch.Tensor, ...]:
     """Run a method on one tuple of inputs, and return its outputs. See `Simulator`."""
     if not isinstance(inputs, (tuple, list)):
@@ -102,8 +107,23 @@ class GraphRunner(Interpreter):
 
     def _load(self, delegate: LoweredBackendModule) -> Callable[..., list[torch.Tensor]]:
         if is_neutron(delegate) and self._watcher is None:
-            return LiteRtPartition(delegate)
+            return LiteRtPartition.of(delegate)
         return GraphRunner(delegate.original_module, self._watcher)
+
+
+def _in_traced_layout(program: ExportedProgram) -> Callable[..., list[torch.Tensor]]:
+    """Runs the program on copies of the inputs, laid out as when the graph was traced."""
+    runner = GraphRunner(program)
+    traced = [node.meta["val"] for node in user_inputs(program)]
+
+    def run(*inputs: torch.Tensor) -> list[torch.Tensor]:
+        copies = (
+            torch.empty_strided(like.shape, like.stride(), dtype=like.dtype).copy_(tensor)
+            for tensor, like in zip(inputs, traced, strict=True)
+        )
+        return runner(*copies)
+
+    return run
 
 
 def _describe(value: object) -> str:

@@ -1,6 +1,5 @@
 """Compares a lowered program, run on the host, with the float model."""
 
-import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -15,12 +14,13 @@ from neutron_recipes.inputs.models import (
     check_model,
     runnable,
 )
-from neutron_recipes.inputs.spec import ModelInputSpec
 from neutron_recipes.inspection.explanation import counted
+from neutron_recipes.inspection.feeding import as_fed, float_specs
 from neutron_recipes.inspection.layers import LayerComparison, LayerError, dequantize
 from neutron_recipes.inspection.metrics import ErrorMeter
 from neutron_recipes.inspection.simulate import Simulator
 from neutron_recipes.programs.method import Lowered, Method, TensorInfo
+from neutron_recipes.programs.saved import Saved
 from neutron_recipes.upstream.inspection import flatten_outputs
 
 
@@ -71,7 +71,7 @@ class Verification:
 
 
 def verify(
-    program: Lowered,
+    program: Lowered | Saved,
     model: ModelLike,
     samples: CalibrationData,
     *,
@@ -82,18 +82,22 @@ def verify(
 
     This checks what NXP's compiler is given, not the NPU's arithmetic. `model` and `samples` take
     the forms of `export_model`'s model and of `calibration_data`, and the model is left in eval
-    mode. The layers are compared on the first `layer_samples` samples; 0 saves a capture.
+    mode. The layers are compared on the first `layer_samples` samples; 0 saves a capture. A saved
+    program has no record of its layers, so only its outputs are compared.
     """
     check_data_type(samples)
     if not isinstance(layer_samples, int) or layer_samples < 0:
         raise ConfigError(f"layer_samples must be 0 or more; got {layer_samples!r}.")
-    lowered = Method(program, method)
+    simulator = Simulator(program, method=method)
+    lowered = simulator.method
     inputs, outputs = lowered.inputs, lowered.outputs
-    specs = tuple(map(_float_spec, inputs))
+    specs = float_specs(inputs)
     reference = float_method(model, lowered.name)
     stream = read_samples(samples, specs, check_model(reference, specs, lowered.name))
-    simulator = Simulator(program, method=lowered.name)
-    buffers = lowered.buffers_for(reference)
+    if isinstance(lowered, Method):
+        buffers = lowered.buffers_for(reference)
+    else:
+        buffers = {name: buffer.clone() for name, buffer in reference.named_buffers()}
     meters = [ErrorMeter() for _ in outputs]
     layers: LayerComparison | None = None
     count = 0
@@ -102,7 +106,7 @@ def verify(
             tensor.contiguous(memory_format=spec.dim_order)
             for tensor, spec in zip(read, specs, strict=True)
         ]
-        fed = list(itertools.starmap(_as_fed, zip(sample, inputs, strict=True)))
+        fed = as_fed(sample, inputs)
         with torch.no_grad():
             expected = _float_outputs(reference, buffers, sample, outputs, count - 1)
         for meter, wanted, got, info in zip(
@@ -110,7 +114,7 @@ def verify(
         ):
             is_int8 = info.scale is not None
             meter.add(wanted, dequantize(got, info.scale, info.zero_point) if is_int8 else got)
-        if count <= layer_samples:
+        if count <= layer_samples and isinstance(lowered, Method):
             layers = layers or LayerComparison(lowered, reference, sample)
             with torch.no_grad():
                 layers.add(sample, fed)
@@ -118,7 +122,7 @@ def verify(
         lowered.name,
         count,
         tuple(OutputError(each.sqnr_db, each.max_error, each.top1_agreement) for each in meters),
-        min(count, layer_samples),
+        min(count, layer_samples) if layers else 0,
         layers.results() if layers else (),
     )
 
@@ -128,26 +132,6 @@ def float_method(model: ModelLike, method: str) -> nn.Module:
         raise ModelError(f"The model has no method {method!r}: it has {list(model)}.")
     (module,) = as_methods(model[method] if isinstance(model, Mapping) else model).values()
     return runnable(module)
-
-
-def _float_spec(info: TensorInfo) -> ModelInputSpec:
-    dtype = getattr(torch, info.dtype) if info.scale is None else torch.float32
-    is_channels_last = info.layout == "channels_last"
-    return ModelInputSpec(
-        info.shape, dtype, torch.channels_last if is_channels_last else torch.contiguous_format
-    )
-
-
-def _as_fed(tensor: torch.Tensor, info: TensorInfo) -> torch.Tensor:
-    """Quantize for a program with int8 inputs, as its caller has to."""
-    if info.scale is None:
-        return tensor
-    dtype = getattr(torch, info.dtype)
-    limits = torch.iinfo(dtype)
-    quantized: torch.Tensor = torch.ops.quantized_decomposed.quantize_per_tensor(
-        tensor, info.scale, info.zero_point, limits.min, limits.max, dtype
-    )
-    return quantized
 
 
 def _float_outputs(

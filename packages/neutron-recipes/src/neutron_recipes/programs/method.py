@@ -47,10 +47,7 @@ class Method:
 
     def __init__(self, program: Lowered, name: str | None) -> None:
         self._manager = edge_manager(program)
-        names = sorted(self._manager.methods)
-        self.name: str = name or (names[0] if len(names) == 1 else "forward")
-        if self.name not in names:
-            raise ConfigError(f"The program has no method {self.name!r}. Pass one of {names}.")
+        self.name = choose_method(sorted(self._manager.methods), name)
         self.program: ExportedProgram = self._manager.exported_program(self.name)
         if any(_has_out_argument(node) for node in self.program.graph.nodes):
             raise ModelError(
@@ -83,6 +80,13 @@ class Method:
         names = (get_config_method_name(prefix, side, index, key) for key in ("scale", "zp"))
         value = node.meta["val"]
         return TensorInfo.of(value, is_channels_last(value), *map(constants.get, names))
+
+
+def choose_method(names: list[str], name: str | None) -> str:
+    chosen = name or (names[0] if len(names) == 1 else "forward")
+    if chosen not in names:
+        raise ConfigError(f"The program has no method {chosen!r}. Pass one of {names}.")
+    return chosen
 
 
 def edge_manager(program: Lowered) -> EdgeProgramManager:

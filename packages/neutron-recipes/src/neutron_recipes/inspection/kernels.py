@@ -1,0 +1,62 @@
+"""Finds the torch operator that computes what a saved program's kernel does."""
+
+import importlib
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import torch
+
+from neutron_recipes.errors import ModelError
+from neutron_recipes.upstream.pte import parameters_of
+
+# Takes the arguments as the file lists them, and returns the value of the last one.
+Kernel: TypeAlias = Callable[[Sequence[Any]], Any]
+
+_DEFINING_MODULES = {
+    "cortex_m": "executorch.backends.cortex_m.ops.operators",
+    "dim_order_ops": "executorch.exir.passes.dim_order_ops_registry",
+    "executorch_prim": "executorch.exir.passes.executorch_prim_ops_registry",
+}
+
+
+def _set_row(arguments: Sequence[Any]) -> Any:
+    rows, row, index = arguments
+    rows[index] = row
+    return index
+
+
+# The runtime has these, and torch does not.
+_RUNTIME_ONLY: dict[str, Kernel] = {
+    "executorch_prim::et_view.default": lambda arguments: arguments[0].reshape(arguments[1]),
+    "executorch_prim::et_copy_index.tensor": _set_row,
+}
+
+
+def find_kernel(name: str) -> Kernel:
+    """`name` is such as `aten::add.out`."""
+    if name in _RUNTIME_ONLY:
+        return _RUNTIME_ONLY[name]
+    namespace, _, rest = name.partition("::")
+    base, _, overload = rest.partition(".")
+    try:
+        if namespace in _DEFINING_MODULES:
+            importlib.import_module(_DEFINING_MODULES[namespace])
+        family = getattr(getattr(torch.ops, namespace), base)
+        named = getattr(family, overload or "default")
+        parameters = parameters_of(named)
+    except (AttributeError, ImportError) as error:
+        raise ModelError(
+            f"The kernel {name} is not known to torch here ({error}). Import the library that "
+            "defines it."
+        ) from error
+    # Outside ATen, an out variant often has a schema and no implementation.
+    inputs = [each for each in parameters if not each.is_out]
+    overloads = (getattr(family, each) for each in family.overloads())
+    operator = next((each for each in overloads if parameters_of(each) == inputs), named)
+    wanted = parameters_of(operator)
+
+    def kernel(arguments: Sequence[Any]) -> Any:
+        pairs = zip(parameters, arguments, strict=False)
+        return operator(**{each.name: value for each, value in pairs if each in wanted})
+
+    return kernel
