@@ -43,9 +43,13 @@ from neutron_recipes.inspection.verify import OutputError, Verification, verify
 from neutron_recipes.lowering.cpu_reasons import CpuReason
 from neutron_recipes.options.config import NeutronRecipeConfig
 from neutron_recipes.options.recipe_type import NXPRecipeType
+from neutron_recipes.outputs.firmware import Firmware, create_firmware, write_firmware
 from neutron_recipes.outputs.report import Check, Report, create_report
 from neutron_recipes.pipeline.api import export_model, lower_model
 from neutron_recipes.pipeline.plan import executorch_backend_config
+from neutron_recipes.programs.changes import Change, compare_programs
+from neutron_recipes.programs.description import ProgramDescription, describe_program
+from neutron_recipes.programs.memory import MemoryBudget
 from neutron_recipes.programs.method import TensorInfo
 from neutron_recipes.quantization.quantizer import get_default_quantizer
 from neutron_recipes.recipe.provider import (
@@ -61,6 +65,7 @@ from neutron_recipes.upstream.private_names import recipes_are_stable
 __all__ = [
     "NEUTRON_RECIPE_CONFIG_KEY",
     "CalibrationError",
+    "Change",
     "Check",
     "CombinationError",
     "CompilerError",
@@ -71,6 +76,7 @@ __all__ = [
     "DataFiles",
     "Explanation",
     "Finding",
+    "Firmware",
     "ForwardError",
     "GetCalibrationInputsFn",
     "HookError",
@@ -79,6 +85,7 @@ __all__ = [
     "InputSpecError",
     "InputSpecLike",
     "LayerError",
+    "MemoryBudget",
     "MissingExtraError",
     "ModelError",
     "ModelInputSpec",
@@ -90,14 +97,18 @@ __all__ = [
     "OutputError",
     "Partition",
     "PathNotFoundError",
+    "ProgramDescription",
     "Report",
     "SdkError",
     "Simulator",
     "TensorInfo",
     "Verification",
     "WriteError",
+    "compare_programs",
+    "create_firmware",
     "create_report",
     "describe_data",
+    "describe_program",
     "executorch_backend_config",
     "explain",
     "export_model",
@@ -112,6 +123,7 @@ __all__ = [
     "simulate",
     "to_model_input_spec",
     "verify",
+    "write_firmware",
 ]
 
 recipe_registry.register_backend_recipe_provider(NXPRecipeProvider())

@@ -1,0 +1,192 @@
+"""Makes the firmware folder's files, and writes them."""
+
+import contextlib
+import logging
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import jinja2
+import torch
+from executorch.exir.tensor import scalar_type_enum
+from executorch.export import ExportSession
+
+from neutron_recipes.data import CalibrationData
+from neutron_recipes.errors import ConfigError, PathNotFoundError, WriteError
+from neutron_recipes.outputs.firmware import literals
+from neutron_recipes.outputs.firmware.golden import Golden, golden_vectors
+from neutron_recipes.outputs.firmware.linking import Linking
+from neutron_recipes.programs.description import KINDS, ProgramDescription
+from neutron_recipes.programs.saved import Saved, SavedProgram
+from neutron_recipes.writing import replacing
+
+logger = logging.getLogger(__name__)
+
+# Raised when a name in the files is removed or changes its meaning.
+FORMAT_VERSION = 1
+
+_TEMPLATES = ("_pte.h", "_info.h", "_self_test.h", ".cmake", "_readme.md")
+_EXAMPLE_POOL_BYTES = 512 * 1024
+
+Samples = CalibrationData | Mapping[str, CalibrationData]
+
+
+@dataclass(frozen=True)
+class Firmware:
+    """The folder's files by name, and what its user must know before building it."""
+
+    files: dict[str, bytes]
+    warnings: tuple[str, ...]
+
+    def write(self, folder: str | os.PathLike[str]) -> None:
+        """Make the folder if need be. Other files in it stay."""
+        try:
+            Path(folder).mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise WriteError(f"Cannot make {os.fspath(folder)}: {error.strerror}.") from error
+        with contextlib.ExitStack() as renames:
+            for name, content in self.files.items():
+                renames.enter_context(replacing(Path(folder, name))).write_bytes(content)
+
+
+def create_firmware(
+    program: Saved | ExportSession,
+    *,
+    samples: Samples | None = None,
+    prefix: str = "model",
+    sample_count: int = 4,
+    tolerance: float | None = None,
+    kernel_selection: str | os.PathLike[str] | None = None,
+) -> Firmware:
+    """Make the headers, the CMake fragment and the page that put `program` into firmware.
+
+    Args:
+        program: A session from `export_model`, or the path or the bytes of a `.pte`.
+        samples: Real inputs for the self-test, in the forms of `calibration_data`, or a dict of
+            these by method. A saved board program cannot run here, and takes none.
+        prefix: Starts every file's and symbol's name, so that models can share a firmware.
+        sample_count: How many of the samples to keep.
+        tolerance: The error that the self-test allows, in int8 steps of each output. By default
+            it is 2, or twice what a little rounding noise in the samples causes, if that is more.
+        kernel_selection: The file that `dump_kernel_selection_code` has written, to be included.
+    """
+    _check_options(prefix, sample_count, tolerance)
+    saved = SavedProgram(program)
+    description, linking = ProgramDescription.of(saved), Linking(saved)
+    extra = {f"{prefix}_kernel_selection.c": _read(kernel_selection)} if kernel_selection else {}
+    # Only the export has the compiler's input for a board program's partitions.
+    runnable = program if isinstance(program, ExportSession) else saved.data
+    golden = {
+        name: golden_vectors(
+            runnable, saved.method(name), data, count=sample_count, steps=tolerance
+        )
+        for name, data in _by_method(samples, saved).items()
+    }
+    warnings = (*_program_warnings(description, golden), *linking.warnings())
+    facts = {
+        "format_version": FORMAT_VERSION,
+        "prefix": prefix,
+        "stems": literals.stems(prefix, description.methods),
+        "data": saved.data,
+        "program": description,
+        "kind": KINDS[description.kind],
+        "linking": linking,
+        "golden": golden,
+        "sources": list(extra),
+        "warnings": warnings,
+        "unknown_scratch_bytes": _EXAMPLE_POOL_BYTES if description.kind == "board" else 0,
+    }
+    environment = _environment()
+    files = {
+        prefix + ending: environment.get_template(f"model{ending}.jinja").render(facts).encode()
+        for ending in _TEMPLATES
+    }
+    return Firmware(files | extra, warnings)
+
+
+def write_firmware(
+    program: Saved | ExportSession,
+    folder: str | os.PathLike[str],
+    *,
+    samples: Samples | None = None,
+    prefix: str = "model",
+    sample_count: int = 4,
+    tolerance: float | None = None,
+    kernel_selection: str | os.PathLike[str] | None = None,
+) -> Firmware:
+    """Write the files of `create_firmware` to `folder`, and log its warnings."""
+    firmware = create_firmware(
+        program,
+        samples=samples,
+        prefix=prefix,
+        sample_count=sample_count,
+        tolerance=tolerance,
+        kernel_selection=kernel_selection,
+    )
+    firmware.write(folder)
+    for warning in firmware.warnings:
+        logger.warning("%s", warning)
+    return firmware
+
+
+def _check_options(prefix: object, sample_count: object, tolerance: object) -> None:
+    if not isinstance(prefix, str) or not re.fullmatch("[A-Za-z][A-Za-z0-9_]{0,63}", prefix):
+        raise ConfigError(
+            "prefix starts C names, so it must be a letter and then up to 63 letters, digits or "
+            f"underscores; got {prefix!r}."
+        )
+    if not isinstance(sample_count, int) or sample_count < 1:
+        raise ConfigError(f"sample_count must be 1 or more; got {sample_count!r}.")
+    if not isinstance(tolerance, (int, float, type(None))) or not 0 <= (tolerance or 0) < 1e6:
+        raise ConfigError(f"tolerance must be 0 or more int8 steps; got {tolerance!r}.")
+
+
+def _read(path: str | os.PathLike[str]) -> bytes:
+    try:
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise PathNotFoundError(f"Cannot read {os.fspath(path)}: {error.strerror}.") from error
+
+
+def _by_method(samples: Samples | None, program: SavedProgram) -> Mapping[str, CalibrationData]:
+    if samples is None:
+        return {}
+    # An open .npz file is a mapping too, so only a dict is taken to be by method.
+    return samples if isinstance(samples, dict) else dict.fromkeys(program.methods, samples)
+
+
+def _program_warnings(program: ProgramDescription, golden: Mapping[str, Golden]) -> Iterator[str]:
+    if program.kind == "host":
+        yield "This is a host program, so its header stops a firmware's build. Export with the SDK."
+    for name, memory in program.memory.methods.items():
+        method = f"Method {literals.plain(name)}"
+        if name not in golden:
+            yield f"{method} has no self-test, because no real samples were given for it."
+        elif any(each.is_lenient for each in golden[name].outputs):
+            yield (
+                f"{method} has a weak self-test: an output varies little more than its tolerance. "
+                "Give it samples that differ more, or a smaller tolerance."
+            )
+        if program.kind == "board" and memory.npu_scratch_bytes is None:
+            yield f"{method} does not say how much scratch the NPU needs: 512 KiB is assumed."
+        if max(memory.method_pool_bytes, memory.temp_pool_bytes) > _EXAMPLE_POOL_BYTES:
+            yield f"{method} needs larger pools than the 512 KiB of NXP's example."
+
+
+def _environment() -> jinja2.Environment:
+    # Not HTML: the templates pass each name from the program through one of the filters.
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "templates"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    for name in ("c_bytes", "c_values", "c_float", "c_list", "c_string", "plain"):
+        environment.filters[name] = getattr(literals, name)
+    environment.filters["c_type"] = literals.C_TYPES.get
+    environment.filters["scalar_type"] = lambda name: int(scalar_type_enum(getattr(torch, name)))
+    environment.filters["bytes"] = "{:,} bytes".format
+    return environment
