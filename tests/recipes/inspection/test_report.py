@@ -1,3 +1,4 @@
+import copy
 import dataclasses
 import hashlib
 import importlib.metadata
@@ -7,7 +8,9 @@ import os
 from html.parser import HTMLParser
 from pathlib import Path
 
+import numpy as np
 import pytest
+import torch
 
 from neutron_recipes import ConfigError, ConfigTypeError, OutputError, WriteError, create_report
 from neutron_recipes.writing import replacing
@@ -153,3 +156,37 @@ def test_a_link_is_written_through_with_the_usual_permissions():
         draft.write_text("new")
     assert (Path("link").is_symlink(), Path("target").read_text()) == (True, "new")
     assert os.stat("target").st_mode == os.stat("usual").st_mode
+
+
+def test_the_memory_budget_marks_what_is_estimated_and_unknown():
+    report = subjects.residual_report()
+    fields, text = as_json(report), " ".join(Page(report.to_html()).text.split())
+    plan = subjects.residual().program.get_executorch_program().execution_plan[0]
+    arena, memory = plan.non_const_buffer_sizes[1], fields["memory"]
+    assert memory["flash_bytes"] == fields["pte"]["size"]
+    assert memory["methods"]["forward"]["arena_bytes"] == arena < memory["ram_bytes"]
+    assert memory["methods"]["forward"]["npu_scratch_bytes"] is None
+    assert (memory["unknown"], memory["estimated"][0]) == (["the NPU's scratch"], "ram_bytes")
+    assert "aten::elu.out" in fields["methods"]["forward"]["cpu_kernels"]
+    assert f"Arenaexact{arena:,}" in text
+    assert "knows itunknown" in text
+    assert "float32[1, 8, 6, 6]aten::elu.out1,152" in text
+
+
+def test_hashes_follow_the_values_and_not_their_container():
+    program, model, samples, config = subjects.channels_last()
+
+    def hashes(model, data):
+        changed = dataclasses.replace(config, calibration_data=data)
+        method = as_json(create_report(program, PTQ, changed, model=model))["methods"]["forward"]
+        return method["weights_sha256"], method["calibration_sha256"]
+
+    weights, data = hashes(model, samples)
+    images = torch.cat([image for (image,) in samples])
+    np.save("images.npy", images.numpy())
+    other = copy.deepcopy(model).to(memory_format=torch.contiguous_format)
+    assert hashes(other, "images.npy") == (weights, data)
+    images[-1, -1, -1, -1] += 1
+    next(other.parameters()).data[0, 0, 0, 0] += 1
+    assert not {weights, data, None} & set(hashes(other, images))
+    assert hashes(None, iter(samples)) == (None, None)

@@ -1,17 +1,13 @@
 """Renders a report as one HTML page that needs no other file and runs no script."""
 
-from typing import TYPE_CHECKING
-
 import jinja2
 
 from neutron_recipes.inspection.explanation import REASON_LABELS, counted
 from neutron_recipes.outputs.drawing import ErrorPlot, GraphDrawing
 
-if TYPE_CHECKING:
-    from neutron_recipes.outputs.report import Report
 
-
-def render_page(report: "Report") -> str:
+def render_page(report: object) -> str:
+    """Only the templates look into `report`."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("neutron_recipes.outputs", "templates"),
         # Module paths, file names and options come from the user.

@@ -1,13 +1,10 @@
 """The record of one export, as JSON or as a page."""
 
 import dataclasses
-import hashlib
 import importlib.metadata
-import json
-import math
 import os
 import platform
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,12 +16,17 @@ from executorch.export import ExportSession
 from neutron_recipes.data import read_samples
 from neutron_recipes.errors import ConfigError, ConfigTypeError, NeutronError
 from neutron_recipes.graph.io import user_inputs
+from neutron_recipes.inputs.models import ModelLike
 from neutron_recipes.inspection.explain import explain
 from neutron_recipes.inspection.explanation import Explanation
-from neutron_recipes.inspection.verify import Verification
+from neutron_recipes.inspection.verify import Verification, float_method
 from neutron_recipes.options.config import NeutronRecipeConfig, check_config
 from neutron_recipes.options.recipe_type import NXPRecipeType
+from neutron_recipes.outputs.hashes import hash_samples, hash_weights
+from neutron_recipes.outputs.json_text import plain, versioned_json
 from neutron_recipes.outputs.page import render_page
+from neutron_recipes.programs.description import describe_program
+from neutron_recipes.programs.memory import MemoryBudget
 from neutron_recipes.programs.method import Lowered, Method, edge_manager
 from neutron_recipes.repairs.findings import Finding
 from neutron_recipes.toolchain.compiler import HOST_BACKEND_ID
@@ -56,9 +58,14 @@ class PteFile:
 
 @dataclass(frozen=True)
 class MethodReport:
+    """The hashes are of values, whatever files held them. They are None where not known."""
+
     calibration_sample_count: int | None
     explanation: Explanation
     verification: Verification | None
+    calibration_sha256: str | None = None
+    weights_sha256: str | None = None
+    cpu_kernels: tuple[str, ...] | None = None
 
     @property
     def findings(self) -> tuple[Finding, ...]:
@@ -67,7 +74,12 @@ class MethodReport:
 
 @dataclass(frozen=True)
 class Report:
-    """`compiler` is "sdk" or "host", or None if nothing is delegated to Neutron."""
+    """One export.
+
+    Attributes:
+        compiler: "sdk" or "host", or None if nothing is delegated to Neutron.
+        file_sha256: The hash of each file or folder that `neutron-export` was given, by option.
+    """
 
     title: str
     recipe: str
@@ -77,10 +89,11 @@ class Report:
     pte: PteFile | None
     methods: dict[str, MethodReport]
     checks: tuple[Check, ...] = ()
+    memory: MemoryBudget | None = None
+    file_sha256: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def to_json(self) -> str:
-        fields = {"format_version": FORMAT_VERSION, **_plain(self)}
-        return json.dumps(fields, indent=2, allow_nan=False) + "\n"
+        return versioned_json(FORMAT_VERSION, self)
 
     def to_html(self) -> str:
         return render_page(self)
@@ -103,35 +116,41 @@ def create_report(
     *,
     verification: Verification | Iterable[Verification] | None = None,
     title: str = "Neutron export",
+    model: ModelLike | None = None,
 ) -> Report:
     """Explain every method of an export, and record how it was made.
 
-    `verification` takes the result of `verify`, or one for each of several methods. Only a
-    session from `export_model` has a `.pte` file to record.
+    `verification` takes the result of `verify`, or one for each of several methods. With the float
+    `model`, its weights' hash is recorded. Only a session from `export_model` has a `.pte` file,
+    and so kernels and a memory budget.
     """
     if not isinstance(recipe_type, NXPRecipeType):
         raise ConfigTypeError(f"recipe_type must be an NXPRecipeType; got {recipe_type!r}.")
     check_config(config)
     names = sorted(edge_manager(program).methods)
     verified = _by_method(verification, names)
-    methods = {
-        name: MethodReport(
-            _calibration_sample_count(Method(program, name), recipe_type, config),
-            explain(program, method=name, recipe_type=recipe_type),
-            verified.get(name),
+    saved = describe_program(program) if isinstance(program, ExportSession) else None
+    methods = {}
+    for name in names:
+        count, samples_hash = _calibration(Method(program, name), recipe_type, config)
+        methods[name] = MethodReport(
+            calibration_sample_count=count,
+            explanation=explain(program, method=name, recipe_type=recipe_type),
+            verification=verified.get(name),
+            calibration_sha256=samples_hash,
+            weights_sha256=None if model is None else hash_weights(float_method(model, name)),
+            cpu_kernels=saved.methods[name].cpu_kernels if saved else None,
         )
-        for name in names
-    }
     backends = {part.backend for each in methods.values() for part in each.explanation.partitions}
-    pte = program.get_pte_buffer() if isinstance(program, ExportSession) else None
     return Report(
         title=title,
         recipe=recipe_type.name,
         options=_options(config),
         versions={"python": platform.python_version()} | {n: _version(n) for n in _PACKAGES},
         compiler=None if not backends else "host" if HOST_BACKEND_ID in backends else "sdk",
-        pte=None if pte is None else PteFile(len(pte), hashlib.sha256(pte).hexdigest()),
+        pte=PteFile(saved.size, saved.sha256) if saved else None,
         methods=methods,
+        memory=saved.memory if saved else None,
     )
 
 
@@ -147,20 +166,20 @@ def _by_method(given: object, names: list[str]) -> dict[str, Verification]:
     return {each.method: each for each in results}
 
 
-def _calibration_sample_count(
+def _calibration(
     method: Method, recipe_type: NXPRecipeType, config: NeutronRecipeConfig
-) -> int | None:
-    """None where the data was not used, or where reading it again would run the user's code."""
+) -> tuple[int | None, str | None]:
+    """The samples' number and hash, unless they went unused or reading runs the user's code."""
     data = config.value_for("calibration_data", method.name)
     is_trained = recipe_type.is_qat and config.value_for("train_fn", method.name) is not None
     is_stored = isinstance(data, (str, os.PathLike, list, tuple, torch.Tensor, np.ndarray))
     if is_trained or not is_stored:
-        return None
+        return None, None
     names = [node.name for node in user_inputs(method.program)]
     try:
-        return sum(1 for _ in read_samples(data, config.input_spec_for(method.name), names))
+        return hash_samples(read_samples(data, config.input_spec_for(method.name), names))
     except NeutronError:
-        return None
+        return None, None
 
 
 def _options(config: NeutronRecipeConfig) -> dict[str, Any]:
@@ -168,7 +187,7 @@ def _options(config: NeutronRecipeConfig) -> dict[str, Any]:
     values["input_spec"] = config.input_specs
     values["operators_not_to_delegate"] = [each.text for each in config.exclusions] or None
     values["calibration_data"] = _data_source(config.calibration_data)
-    return {name: _plain(value) for name, value in values.items()}
+    return {name: plain(value) for name, value in values.items()}
 
 
 def _data_source(data: object) -> object:
@@ -176,23 +195,6 @@ def _data_source(data: object) -> object:
     if isinstance(data, dict):
         return {method: _data_source(each) for method, each in data.items()}
     return data if data is None or isinstance(data, (str, os.PathLike)) else type(data).__name__
-
-
-def _plain(value: Any) -> Any:
-    """`value` in the types of JSON."""
-    if callable(value):
-        return getattr(value, "__qualname__", type(value).__name__)
-    if dataclasses.is_dataclass(value):
-        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if isinstance(value, Mapping):
-        return {key: _plain(each) for key, each in value.items()}
-    if isinstance(value, (list, tuple)):
-        return [_plain(each) for each in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return None
-    if value is None or isinstance(value, (str, int, float)):
-        return value
-    return os.fspath(value) if isinstance(value, os.PathLike) else str(value).removeprefix("torch.")
 
 
 def _version(package: str) -> str | None:
