@@ -71,6 +71,7 @@ class SavedRunner:
                 partition = LiteRtPartition(payload, str(partitions.index(position)), outputs)
                 step = functools.partial(self._call_partition, call, partition)
             else:
+                # The program and not its method, which does not keep the file's bytes alive.
                 alone = _load_alone(self._method, position)
                 step = functools.partial(self._call_on_runtime, call, alone)
             self._steps[position] = step
@@ -101,7 +102,8 @@ class SavedRunner:
             self._store(index, result)
 
     def _call_on_runtime(self, call: Call, alone: Any) -> None:
-        results = alone.execute([self._fetch(each).clone() for each in call.arguments])
+        arguments = [self._fetch(each).clone() for each in call.arguments]
+        results = alone.load_method(self._method.name).execute(arguments)
         for index, result in zip(call.arguments, results, strict=True):
             if index in call.results:
                 self._store(index, result.clone())
@@ -168,7 +170,7 @@ def _check_runnable(method: SavedMethod) -> None:
 
 
 def _load_alone(method: SavedMethod, position: int) -> Any:
-    """Another backend's call on ExecuTorch's runtime, as a method that returns its arguments."""
+    """Another backend's call on ExecuTorch's runtime, as a program that returns its arguments."""
     call, instruction = method.calls[position], method.instructions[position]
     runtime = Runtime.get()
     if not runtime.backend_registry.is_available(call.name):
@@ -184,4 +186,4 @@ def _load_alone(method: SavedMethod, position: int) -> Any:
     )
     program = dataclasses.replace(method.file.program, execution_plan=[plan])
     data = serialize_pte(dataclasses.replace(method.file, program=program))
-    return runtime.load_program(data).load_method(method.name)
+    return runtime.load_program(data)

@@ -94,7 +94,8 @@ class SavedMethod:
         return None
 
     def _calls(self) -> Iterator[tuple[int, Call]]:
-        written = set(self.plan.inputs)
+        tensors = self.tensors(range(len(self.values)))
+        written = {*self.plan.inputs, *(i for i in tensors if self.values[i].data_buffer_idx)}
         for position, each in enumerate(self.instructions):
             if isinstance(each, schema.KernelCall):
                 # The last argument is the result, or the list of them.
@@ -105,8 +106,9 @@ class SavedMethod:
                 if delegate.npu:
                     results = self.tensors(each.args[delegate.npu.input_count :])
                 else:
-                    # The file does not say where the inputs end.
-                    results = (index for index in self.tensors(each.args) if index not in written)
+                    # The file does not say where the inputs end. The first may be a new view.
+                    later = self.tensors(each.args[1:] or each.args)
+                    results = (index for index in later if index not in written)
                 call = Call(delegate.backend, tuple(each.args), tuple(results), delegate)
             else:
                 continue
