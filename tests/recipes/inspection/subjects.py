@@ -1,5 +1,6 @@
 """The exports that the inspection tests share. Each is made once, when a test first needs it."""
 
+import dataclasses
 import functools
 from typing import Any, NamedTuple
 
@@ -7,8 +8,10 @@ import torch
 from torch import nn
 
 from neutron_recipes import (
+    Finding,
     ModelInputSpec,
     NeutronRecipeConfig,
+    OutputError,
     create_report,
     export_model,
     lower_model,
@@ -123,3 +126,19 @@ def two_methods():
     samples = {name: models.samples(shape, count=8) for name, shape in shapes.items()}
     config = NeutronRecipeConfig(shapes, calibration_data=samples, remove_quant_io_ops=True)
     return Subject(lower_model(methods, PTQ, config), methods, samples, config)
+
+
+def troubled_report():
+    """`residual_report`, with a repair, a warning and an output of 3 dB put in."""
+    report = residual_report()
+    method = report.methods["forward"]
+    findings = (
+        Finding("mended", "head", "Repaired mended in head.", repaired=True),
+        Finding("left", MARKUP, f"left in {MARKUP}.", repaired=False),
+    )
+    method = dataclasses.replace(
+        method,
+        explanation=dataclasses.replace(method.explanation, findings=findings),
+        verification=dataclasses.replace(method.verification, outputs=(OutputError(3, 1, 0.1),)),
+    )
+    return dataclasses.replace(report, methods={"forward": method})

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import shutil
 
 import pytest
@@ -95,6 +96,17 @@ def test_bars_are_as_high_as_each_layers_sqnr(show):
 def test_nothing_overlaps_or_overflows(show, width):
     page = show(subjects.residual_report())
     page.set_viewport_size({"width": width, "height": 800})
+    assert_legible(page)
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_trouble_is_red_and_on_the_first_screen(show, scheme):
+    page = show(subjects.troubled_report())
+    page.emulate_media(color_scheme=scheme)
+    colour = page.eval_on_selector(".sqnr b", "each => getComputedStyle(each).color")
+    red, green, blue = map(int, re.findall(r"\d+", colour))
+    assert red > 1.5 * max(green, blue)
+    assert [each["bottom"] < 400 for each in rectangles(page, ".notice, .sqnr")] == [True] * 4
     assert_legible(page)
 
 

@@ -190,3 +190,17 @@ def test_hashes_follow_the_values_and_not_their_container():
     next(other.parameters()).data[0, 0, 0, 0] += 1
     assert not {weights, data, None} & set(hashes(other, images))
     assert hashes(None, iter(samples)) == (None, None)
+
+
+def test_repairs_warnings_and_poor_accuracy_come_before_the_figures():
+    def classes(report):
+        return [each.get("class", "") for _, each in Page(report.to_html()).elements]
+
+    report = subjects.troubled_report()
+    top = Page(report.to_html()).text.partition("operators on the NPU")[0]
+    assert "SQNR of 3.0 dB" in top
+    assert f"Warning: left in {subjects.MARKUP}.\nRepaired mended in head." in top
+    assert {"sqnr poor", "number poor", "notice warning", "notice repair"} <= set(classes(report))
+    assert not [each for each in classes(subjects.residual_report()) if "poor" in each]
+    findings = as_json(report)["methods"]["forward"]["explanation"]["findings"]
+    assert [each["repaired"] for each in findings] == [True, False]

@@ -3,6 +3,7 @@
 import jinja2
 
 from neutron_recipes.inspection.explanation import REASON_LABELS, counted
+from neutron_recipes.inspection.metrics import POOR_SQNR_DB
 from neutron_recipes.outputs.drawing import ErrorPlot, GraphDrawing
 
 
@@ -21,6 +22,7 @@ def render_page(report: object) -> str:
         report=report,
         reason_labels=REASON_LABELS,
         counted=counted,
+        poor_sqnr_db=POOR_SQNR_DB,
         GraphDrawing=GraphDrawing,
         ErrorPlot=ErrorPlot,
     )

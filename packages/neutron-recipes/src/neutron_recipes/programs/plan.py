@@ -9,6 +9,7 @@ from executorch.exir import schema
 from executorch.exir.passes.quantize_io_pass import get_config_method_name
 from executorch.exir.tensor import get_scalar_type
 
+from neutron_recipes.graph.io import scale_method_prefix
 from neutron_recipes.programs.method import TensorInfo, dtype_name
 from neutron_recipes.programs.payloads import NpuNeeds, npu_needs
 
@@ -132,7 +133,7 @@ class SavedMethod:
         self, side: str, slots: list[int], constants: Mapping[str, Any]
     ) -> dict[int, dict[str, Any]]:
         """From the constant methods, such as `input0_scale`, that `remove_quant_io_ops` adds."""
-        prefix = None if self.name == "forward" else self.name
+        prefix = scale_method_prefix(self.name)
         # Outputs are numbered after the buffers that the method changes, which the file omits.
         most_buffers = len(self.calls) if side == "output" else 0
         found = {}
