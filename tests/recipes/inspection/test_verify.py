@@ -161,7 +161,6 @@ def test_operators_with_several_results_raise_no_false_alarm():
     program, _, samples, _ = subjects.make(model, [(1, 2, 8)])
     layers = verify(program, model, samples).layers
     assert [layer.name for layer in layers] == ["input0", "gru (gru)", "linear (linear)", "add"]
-    assert [layer.operator for layer in verification.layers] == ["input0", "add"]
     assert all(layer.sqnr_db > 25 for layer in layers)
 
 
@@ -176,7 +175,6 @@ def test_an_activation_that_moves_ahead_of_a_concatenation_raises_no_false_alarm
     program, _, samples, _ = subjects.make(model, [models.IMAGE])
     layers = verify(program, model, samples).layers
     assert any("cat" in layer.operator for layer in layers)
-    assert [layer.operator for layer in verification.layers] == ["input0", "add"]
     assert all(layer.sqnr_db > 25 for layer in layers)
 
 

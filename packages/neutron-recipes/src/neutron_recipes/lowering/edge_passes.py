@@ -36,15 +36,18 @@ def _run_until_stable(passes: Sequence[ExportPass], rounds: int, graph: GraphMod
     for _ in range(rounds):
         round_modified = False
         for edge_pass in passes:
-            is_neutron_pass = isinstance(edge_pass, NeutronEdgePass)
             # `run` makes one change, if there is one to make, and does not retrace.
-            result = edge_pass.run(graph) if is_neutron_pass else edge_pass(graph)
-            if result.modified:
-                round_modified = is_modified = True
-                # Both retrace, and so name the nodes as the stock manager leaves them.
-                finish = edge_pass if is_neutron_pass else ExportPass()
-                result.graph_module.recompile()
-                graph = finish(result.graph_module).graph_module
+            is_neutron_pass = isinstance(edge_pass, NeutronEdgePass)
+            step = edge_pass.run if is_neutron_pass else edge_pass
+            for _ in range(len(graph.graph.nodes) if is_neutron_pass else 1):
+                graph, modified = step(graph)
+                round_modified |= modified
+                if not modified:
+                    break
         if not round_modified:
             break
+        is_modified = True
+        # This names the nodes as the stock manager leaves them.
+        graph.recompile()
+        graph = ExportPass()(graph).graph_module
     return PassResult(graph, is_modified)

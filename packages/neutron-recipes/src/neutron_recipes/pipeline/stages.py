@@ -22,6 +22,7 @@ from neutron_recipes.pipeline.plan import Plan
 from neutron_recipes.pipeline.quantize import Job, lower, quantize
 from neutron_recipes.quantization.feeding import Feed
 from neutron_recipes.repairs.findings import Findings
+from neutron_recipes.upstream.leftovers import leftovers_dropped
 from neutron_recipes.upstream.private_names import etrecord_of
 from neutron_recipes.upstream.recipe_fields import foreign_source_transforms
 
@@ -46,6 +47,9 @@ def install(session: ExportSession, plan: Plan, models: dict[str, Any]) -> None:
     own = None if foreign_source_transforms(plan.recipe) else models
     work: dict[StageType, Callable[[PipelineArtifact], PipelineArtifact]] = {
         StageType.QUANTIZE: lambda artifact: _quantize_all(plan, own or artifact.data, artifact),
+        StageType.TORCH_EXPORT: lambda artifact: _run_stock(
+            stock[StageType.TORCH_EXPORT], artifact
+        ),
         StageType.TO_EDGE_TRANSFORM_AND_LOWER: lambda artifact: _lower_all(plan, artifact),
         # Stock, it would apply every recipe's edge passes a second time.
         StageType.EDGE_PROGRAM_MANAGER_TRANSFORM: lambda artifact: artifact,
@@ -70,7 +74,8 @@ class NeutronStage(Stage):
     can_start_pipeline = property(lambda self: self._place[2])
 
     def run(self, artifact: PipelineArtifact) -> None:
-        self._result = self._work(artifact.copy_with_new_data(artifact.data))
+        with leftovers_dropped():
+            self._result = self._work(artifact.copy_with_new_data(artifact.data))
 
     def get_artifacts(self) -> PipelineArtifact:
         return self._result or super().get_artifacts()
@@ -132,6 +137,13 @@ def _job(
     train_fn = plan.config.value_for("train_fn", method) if plan.recipe_type.is_qat else None
     feed = Feed(plan.config, method, names, examples, findings, train_fn)
     return Job(method, model, examples[0], feed, findings)
+
+
+def _run_stock(stage: Stage, artifact: PipelineArtifact) -> PipelineArtifact:
+    # A copy, so that the stage does not keep a result that the session has released.
+    own = copy.copy(stage)
+    own.run(artifact)
+    return own.get_artifacts()
 
 
 def _lower_all(plan: Plan, artifact: PipelineArtifact) -> PipelineArtifact:

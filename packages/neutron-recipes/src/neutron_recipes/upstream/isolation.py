@@ -6,6 +6,7 @@ import threading
 import warnings
 from collections.abc import Iterator
 
+from neutron_recipes.upstream.leftovers import leftovers_dropped
 from neutron_recipes.upstream.private_names import ExperimentalWarning
 
 # torch.export keeps global state: two threads in it at once both fail, and so do later exports.
@@ -21,7 +22,7 @@ _NOISE = {
 @contextlib.contextmanager
 def isolated_export() -> Iterator[None]:
     """Run one export at a time, and leave logging and the warning filters as they were."""
-    with EXPORT_LOCK, warnings.catch_warnings(), _logging_restored():
+    with EXPORT_LOCK, warnings.catch_warnings(), _logging_restored(), leftovers_dropped():
         warnings.simplefilter("ignore", ExperimentalWarning)
         # ExecuTorch's use of deprecated functions would stop an export under `-W error`.
         warnings.filterwarnings("ignore", category=DeprecationWarning, module=r"executorch\.")
