@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from neutron_export.arguments import SWITCHES, parse_arguments
-from neutron_export.model import load_model
+from neutron_export.model import LoadedMethod, load_methods
 from neutron_export.options import make_config
 from neutron_export.weights import load_weights
 from neutron_recipes import ModelError, ModelInputSpec, NeutronRecipeConfig
@@ -20,7 +20,8 @@ REST = "--calibration samples.npy -o out.pte"
 
 
 def load(line):
-    return load_model(parse_arguments(f"{line} {REST}".split()))
+    (method,) = load_methods(parse_arguments(f"{line} {REST}".split()))
+    return method.model, method.specs
 
 
 @pytest.mark.parametrize("name", ["nets.py:Net", "nets.py:build", "nets.py:net", "nets:net.linear"])
@@ -174,7 +175,7 @@ def test_without_safetensors_the_error_says_how_to_get_it(command, monkeypatch):
 def changed_fields(flags):
     arguments = parse_arguments(f"nets.py:net --input-shape 1,16 {REST} {flags}".split())
     specs = [ModelInputSpec((1, 16))]
-    config = make_config(arguments, specs)
+    config = make_config(arguments, [LoadedMethod("forward", arguments, None, specs)])
     default = NeutronRecipeConfig(specs, calibration_data=Path("samples.npy"))
     values = {field.name: getattr(config, field.name) for field in dataclasses.fields(config)}
     return {name: value for name, value in values.items() if value != getattr(default, name)}

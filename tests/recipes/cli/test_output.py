@@ -69,8 +69,7 @@ def test_the_summary_stays_short_and_shows_refused_arguments():
     )
     methods = {"forward": MethodReport(None, explanation_with(*[refused] * 50), None)}
     report = Report("", "", {}, {}, None, PteFile(1, ""), methods)
-    arguments = Namespace(explain=False, recipe="", report=[], output="out.pte", etrecord=None)
-    summary = summarize(report, arguments, is_written=True)
+    summary = summarize(report, ARGUMENTS, is_written=True)
     assert summary.count("aten.mean.dim in pool") == summary.count("dim=[0]") == 8
     assert "and 42 more" in summary
 
@@ -82,7 +81,7 @@ def test_the_summary_lists_each_finding_once(explain):
     methods = {"forward": MethodReport(None, explanation, None)}
     report = Report("", "", {}, {}, None, PteFile(1, ""), methods)
     arguments = Namespace(explain=explain, recipe="", report=[], output="out.pte", etrecord=None)
-    summary = summarize(report, arguments, is_written=True)
+    summary = summarize(report, ARGUMENTS, is_written=True)
     assert summary.count("Repaired this.") == summary.count("Warning: Mind that.") == 1
 
 

@@ -1,5 +1,5 @@
-"""The `neutron-export` command.
+"""The `neutron-export` and `neutron-inspect` commands.
 
-It is a package of its own because importing `neutron_recipes` imports torch, which takes seconds
-that `--help` and a usage error should not.
+They are a package of their own because importing `neutron_recipes` imports torch, which takes
+seconds that `--help` and a usage error should not.
 """

@@ -6,7 +6,14 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from neutron_export import values
+from neutron_export.board_flags import add_board_flags, board_conflicts
+from neutron_export.command import EXIT_STATUSES
+from neutron_export.method_flags import StartMethod, by_method, method_problems
 from neutron_export.overwriting import output_problems
+from neutron_export.settings.file import SettingsError
+from neutron_export.settings.merging import merged_arguments
+from neutron_export.settings.parser import SettingsParser
+from neutron_export.settings.paths import working_in
 
 RECIPES = ("int8-ptq-neutron", "int8-ptq-no-delegate", "int8-qat-neutron", "int8-qat-no-delegate")
 
@@ -30,44 +37,95 @@ DATA_OPTIONS: dict[str, tuple[Callable[[str], object], str, str]] = {
     "arrays": (values.names, "A,B", "the arrays of a .npz or .pt file that the model takes"),
     "preprocess": (values.reference, "FILE:NAME", "a function from a file's path to its samples"),
 }
+# After `--method`, these are for that method alone.
+_PER_METHOD = (
+    *("model", "weights", "weights_key", "input_shape", "channels_last"),
+    *("calibration", "verify_data", "train_fn", *DATA_OPTIONS),
+)
 
 
 def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
-    parser = _parser()
+    """The arguments' paths start from their `working_directory`."""
+    parser = build_parser()
     try:
-        arguments = parser.parse_args(argv)
-        arguments.recipe = arguments.recipe or (RECIPES[2] if arguments.train_fn else RECIPES[0])
+        arguments = merged_arguments(parser, argv)
+        methods = by_method(arguments).values()
+        if not arguments.output:
+            parser.error("the following arguments are required: -o/--output")
+        trains = any(each.train_fn for each in methods)
+        arguments.recipe = arguments.recipe or (RECIPES[2] if trains else RECIPES[0])
         arguments.etrecord = None
         if arguments.use_profiling:
             arguments.etrecord = arguments.output.with_suffix(".etrecord")
-        for problem in (*_conflicts(arguments), *output_problems(arguments)):
+        for problem in (*method_problems(arguments, _conflicts), *board_conflicts(arguments)):
             parser.error(problem)
-    # From a path that is too long, unreadable or a loop of links.
-    except (OSError, RuntimeError) as error:
+        with working_in(arguments.working_directory):
+            for problem in output_problems(arguments):
+                parser.error(problem)
+    # The first two come from a path that is too long, unreadable or a loop of links.
+    except (OSError, RuntimeError, SettingsError) as error:
         parser.error(str(error))
     return arguments
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+def build_parser() -> SettingsParser:
+    parser = SettingsParser(
+        per_method=_PER_METHOD,
         prog="neutron-export",
-        usage="%(prog)s MODEL --input-shape SHAPE --calibration PATH -o FILE [options]",
+        usage="%(prog)s MODEL --input-shape SHAPE --calibration PATH -o FILE [options]\n"
+        "       %(prog)s --config FILE [options]",
         description="Export a PyTorch model for NXP's Neutron NPU, say what stayed on the CPU and "
         "why, and check the accuracy on the host.",
-        epilog="Exit status: 0 on success, 1 if a requested check failed, 2 for bad input.",
+        epilog=EXIT_STATUSES,
         allow_abbrev=False,
     )
+    add_general_flags(parser)
+    _add_settings_file(parser)
+    _add_model(parser)
+    _add_quantization(parser)
+    add_data_flags(parser, "reading --calibration and --verify-data")
+    _add_lowering(parser)
+    _add_results(parser)
+    add_board_flags(parser)
+    return parser
+
+
+def add_general_flags(parser: SettingsParser) -> None:
     version = importlib.metadata.version("neutron-recipes")
     parser.add_argument("--version", action="version", version=f"%(prog)s {version}")
     parser.add_argument(
-        "-v", "--verbose", action="store_true", help="show torch's warnings, and tracebacks"
+        "-v",
+        "--verbose",
+        action="store_true",
+        saved=False,
+        help="show torch's warnings, and tracebacks",
     )
-    _add_model(parser)
-    _add_quantization(parser)
-    _add_data(parser)
-    _add_lowering(parser)
-    _add_results(parser)
-    return parser
+
+
+def _add_settings_file(parser: SettingsParser) -> None:
+    add = parser.add_argument_group("settings file").add_argument
+    add(
+        "--config",
+        metavar="FILE",
+        type=values.existing_file,
+        saved=False,
+        help="take the settings of this TOML file; flags override them",
+    )
+    add(
+        "--unset",
+        metavar="KEY",
+        action="append",
+        default=[],
+        saved=False,
+        help="ignore one key of that file; may be repeated",
+    )
+    add(
+        "--save-config",
+        metavar="FILE",
+        type=values.new_file,
+        saved=False,
+        help="write the settings that this export used, for --config",
+    )
 
 
 def _add_model(parser: argparse.ArgumentParser) -> None:
@@ -76,8 +134,16 @@ def _add_model(parser: argparse.ArgumentParser) -> None:
         "model",
         metavar="MODEL",
         type=values.model,
+        nargs="?",
         help="file.py:name or package.module:name of an nn.Module, a class or a factory; or a .pt2 "
         "file",
+    )
+    add(
+        "--method",
+        metavar="NAME[=MODEL]",
+        action=StartMethod,
+        help="export this method of MODEL, or another model under this name; may be repeated. The "
+        "weights, shapes, data and --train-fn that follow it are its own",
     )
     add(
         "--weights",
@@ -105,15 +171,14 @@ def _add_quantization(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help=f"{', '.join(RECIPES)} (default: the first, or the third with --train-fn)",
     )
-    data = group.add_mutually_exclusive_group()
-    data.add_argument(
+    group.add_argument(
         "--calibration",
         metavar="PATH",
         type=values.existing_path,
         help="real samples: an image, a CSV or TSV table, a WAV or FLAC recording, a .npy, .npz, "
         ".pt or raw .bin file, or a folder of these",
     )
-    data.add_argument(
+    group.add_argument(
         "--random-calibration",
         action="store_true",
         help="calibrate on noise, to try an export; the accuracy will be poor",
@@ -132,13 +197,13 @@ def _add_quantization(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _add_data(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("reading --calibration and --verify-data").add_argument
+def add_data_flags(parser: argparse.ArgumentParser, title: str) -> None:
+    add = parser.add_argument_group(title).add_argument
     for field, (kind, metavar, description) in DATA_OPTIONS.items():
-        add(_flag(field), type=kind, metavar=metavar, help=description)
+        add(flag_of(field), type=kind, metavar=metavar, help=description)
 
 
-def _flag(field: str) -> str:
+def flag_of(field: str) -> str:
     return "--" + field.replace("_", "-")
 
 
@@ -165,7 +230,7 @@ def _add_lowering(parser: argparse.ArgumentParser) -> None:
     )
     add("--intermediates-dir", metavar="DIR", help="keep each partition's TFLite files here")
     for field, (default, description) in SWITCHES.items():
-        flag = _flag(f"no_{field}" if default else field)
+        flag = flag_of(f"no_{field}" if default else field)
         add(flag, dest=field, action="store_false" if default else "store_true", help=description)
 
 
@@ -176,7 +241,6 @@ def _add_results(parser: argparse.ArgumentParser) -> None:
         "--output",
         metavar="FILE",
         type=values.new_file,
-        required=True,
         help="the .pte file; written only on success",
     )
     add(
@@ -209,7 +273,9 @@ def _add_results(parser: argparse.ArgumentParser) -> None:
 
 
 def _conflicts(arguments: argparse.Namespace) -> Iterator[str]:
-    if isinstance(arguments.model, Path):
+    if not arguments.model:
+        yield "the following arguments are required: MODEL"
+    elif isinstance(arguments.model, Path):
         if arguments.weights or arguments.channels_last:
             yield "a .pt2 file has its own weights and layout: drop --weights and --channels-last"
     elif not arguments.input_shape:
@@ -221,12 +287,14 @@ def _conflicts(arguments: argparse.Namespace) -> Iterator[str]:
             "--calibration is required: int8 ranges come from real samples. To try an export "
             "without any, pass --random-calibration"
         )
+    if arguments.calibration and arguments.random_calibration:
+        yield "--random-calibration is not allowed with --calibration"
     if arguments.weights_key is not None and not arguments.weights:
         yield "--weights-key needs --weights"
     for field in DATA_OPTIONS:
         has_data = arguments.calibration or arguments.verify_data
         if getattr(arguments, field) is not None and not has_data:
-            yield f"{_flag(field)} says how to read --calibration or --verify-data: pass one"
+            yield f"{flag_of(field)} says how to read --calibration or --verify-data: pass one"
     if arguments.train_fn and "qat" not in arguments.recipe:
         yield f"--train-fn needs a QAT recipe, not {arguments.recipe}"
     if arguments.train_fn and arguments.random_calibration:

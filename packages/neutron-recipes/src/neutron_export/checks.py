@@ -11,9 +11,13 @@ def require_npu(explanation: Explanation) -> Check:
         detail = f"{counted(len(explanation.cpu_operators), 'operator')} stayed on the CPU."
     else:
         detail = "the program has no operator for the NPU."
-    return Check("--require-npu", explanation.is_all_on_npu, detail)
+    return Check("--require-npu", explanation.is_all_on_npu, _of(explanation.method, detail))
 
 
 def min_sqnr(verification: Verification, minimum: float) -> Check:
     detail = f"the worst output has {verification.sqnr_db:.2f} dB, and {minimum:g} dB is required."
-    return Check("--min-sqnr", verification.sqnr_db >= minimum, detail)
+    return Check("--min-sqnr", verification.sqnr_db >= minimum, _of(verification.method, detail))
+
+
+def _of(method: str, detail: str) -> str:
+    return detail if method == "forward" else f"in {method}, {detail}"

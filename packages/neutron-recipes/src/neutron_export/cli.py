@@ -1,78 +1,21 @@
-"""The entry point: from arguments to an exit status."""
+"""The entry point of `neutron-export`."""
 
-import contextlib
-import re
-import signal
-import threading
-import traceback
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Sequence
+from pathlib import Path
 
 from neutron_export.arguments import parse_arguments
+from neutron_export.command import run_command
 from neutron_export.console import Console
-
-CHECK_FAILED = 1
-BAD_INPUT = 2
-INTERRUPTED = 130
-TERMINATED = 143
-
-# The library's messages name its own options.
-_FLAGS = {
-    "input_spec": "--input-shape",
-    "calibration_data": "--calibration",
-    "operators_not_to_delegate": "--exclude",
-    "get_quantizer_fn": "--quantizer-fn",
-}
-
-
-class _Terminated(KeyboardInterrupt):
-    """SIGTERM, which stops a run as Ctrl-C does."""
+from neutron_export.settings.paths import working_in
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parse_arguments(argv)
     console = Console(verbose=arguments.verbose)
-    try:
-        console.stage("Importing PyTorch and ExecuTorch")
-        with console.importing():
-            from neutron_export.run import run
-        with _stopping_on_sigterm(), console.working():
-            outcome = run(arguments, console)
-    except _Terminated:
-        console.error("terminated.")
-        return TERMINATED
-    except KeyboardInterrupt:
-        console.error("interrupted.")
-        return INTERRUPTED
-    # The user's code and ExecuTorch's converter may exit, with any status.
-    except (Exception, SystemExit) as error:
-        if arguments.verbose:
-            traceback.print_exc()
-        console.error(_describe(error))
-        return BAD_INPUT
-    console.result(outcome.summary)
-    return 0 if outcome.passed else CHECK_FAILED
-
-
-@contextlib.contextmanager
-def _stopping_on_sigterm() -> Iterator[None]:
-    def stop(*_: object) -> None:
-        raise _Terminated
-
-    with contextlib.ExitStack() as undo:
-        is_main_thread = threading.current_thread() is threading.main_thread()
-        if is_main_thread and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
-            undo.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, stop))
-        yield
-
-
-def _describe(error: BaseException) -> str:
-    # By name, because it may be the import of `neutron_recipes` that has failed.
-    if not any(kind.__name__ == "NeutronError" for kind in type(error).__mro__):
-        # torch's errors go on for pages, with stack traces inside.
-        opening = re.split(r"\n\s*\n|\n\s*(?:Traceback|File \")", str(error).strip())[0]
-        places = re.findall(r'File "(.+)", line (\d+)', str(error).partition("from user code:")[2])
-        place = "".join(f"\n  At {file}:{line}" for file, line in places[-1:])
-        return f"{type(error).__name__}: {opening}{place}\nRun with --verbose for the traceback."
-    message = str(error)
-    flags = [f"{name} is {flag}" for name, flag in _FLAGS.items() if name in message]
-    return f"{message} (Here, {', and '.join(flags)}.)" if flags else message
+    console.stage("Importing PyTorch and ExecuTorch")
+    if not arguments.working_directory.samefile(Path.cwd()):
+        # A module that a flag names is still found from where the flag was typed.
+        sys.path.append(str(Path.cwd()))
+    with working_in(arguments.working_directory):
+        return run_command("neutron_export.run", arguments, console)

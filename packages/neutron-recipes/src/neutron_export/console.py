@@ -17,7 +17,8 @@ _FINDINGS_LOGGER = "neutron_recipes.repairs.findings"
 
 
 class Console:
-    def __init__(self, *, verbose: bool) -> None:
+    def __init__(self, *, verbose: bool, name: str = "neutron-export") -> None:
+        self._name = name
         self._verbose = verbose
         self._warned: set[str] = set()
         self._has_one_stream = _is_one_stream()
@@ -42,7 +43,7 @@ class Console:
     def error(self, message: str) -> None:
         for finding in self._left_to_summary:
             self.warn(finding)
-        _print(f"neutron-export: error: {message}", to_stderr=True)
+        _print(f"{self._name}: error: {message}", to_stderr=True)
 
     def result(self, text: str) -> None:
         _print(text, to_stderr=False)

@@ -4,12 +4,10 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from torch import nn
-from torch.export import ExportedProgram
-
 from neutron_export.arguments import DATA_OPTIONS
+from neutron_export.model import LoadedMethod
 from neutron_export.user_code import load_object
-from neutron_recipes import DataFiles, NeutronRecipeConfig, describe_data
+from neutron_recipes import DataFiles, describe_data
 from neutron_recipes.inputs.models import check_model
 from neutron_recipes.inspection.verify import float_method
 
@@ -28,17 +26,16 @@ def open_data(path: Path | None, arguments: Namespace) -> Path | DataFiles | Non
     return DataFiles(path, **options)
 
 
-def read_through(
-    arguments: Namespace, model: nn.Module | ExportedProgram, config: NeutronRecipeConfig
-) -> list[str]:
+def read_through(method: LoadedMethod) -> list[str]:
     """Find a bad sample now, and not after the export. Return the summary's lines on the data."""
-    specs = config.input_spec_for()
-    names = check_model(float_method(model, "forward"), specs, "forward")
+    arguments, specs = method.arguments, tuple(method.specs)
+    names = check_model(float_method(method.model, method.name), specs, method.name)
+    owner = "" if method.name == "forward" else f" of {method.name}"
     paths = {"Calibration": arguments.calibration, "Verification": arguments.verify_data}
     if arguments.train_fn:
         paths = {"Verification": verification_path(arguments)}
     return [
-        f"{purpose} data: {describe_data(data, specs, names)}"
+        f"{purpose} data{owner}: {describe_data(data, specs, names)}"
         for purpose, path in paths.items()
         if (data := open_data(path, arguments))
     ]

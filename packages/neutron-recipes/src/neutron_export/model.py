@@ -1,13 +1,18 @@
-"""Makes the model and its input specs from the arguments."""
+"""Makes each method's model and input specs from the arguments."""
 
+import copy
+import inspect
 import logging
 from argparse import Namespace
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
 from torch.export import ExportedProgram
 
+from neutron_export.method_flags import by_method
 from neutron_export.user_code import blaming, load_object
 from neutron_export.values import Reference
 from neutron_export.weights import load_weights
@@ -19,36 +24,105 @@ from neutron_recipes.programs.method import is_channels_last
 logger = logging.getLogger(__name__)
 
 
-def load_model(arguments: Namespace) -> tuple[nn.Module | ExportedProgram, list[ModelInputSpec]]:
-    specs = [
-        ModelInputSpec(
-            shape, getattr(torch, dtype), _layout(arguments.channels_last and len(shape) == 4)
+Built = nn.Module | Mapping[str, nn.Module]
+
+
+class LoadedMethod(NamedTuple):
+    """`arguments` are the command's, with this method's own laid over them."""
+
+    name: str
+    arguments: Namespace
+    model: nn.Module | ExportedProgram
+    specs: list[ModelInputSpec]
+
+
+class _MethodCall(nn.Module):
+    """A model whose `forward` is another method of it, which may itself call `forward`."""
+
+    def __init__(self, model: nn.Module, name: str) -> None:
+        super().__init__()
+        self.model = model
+        self.name = name
+
+    def forward(self, *inputs: torch.Tensor) -> Any:
+        return getattr(self.model, self.name)(*inputs)
+
+
+def load_methods(arguments: Namespace) -> list[LoadedMethod]:
+    methods = by_method(arguments)
+    built: dict[Reference, Built] = {}
+    for own in methods.values():
+        if isinstance(own.model, Reference) and own.model not in built:
+            built[own.model] = _build(own.model, has_weights=own.weights is not None)
+    if not arguments.methods and isinstance(whole := built.get(arguments.model), Mapping):
+        methods = dict.fromkeys(whole, arguments)
+    loaded = []
+    for name, own in methods.items():
+        specs = [
+            ModelInputSpec(
+                shape, getattr(torch, dtype), _layout(own.channels_last and len(shape) == 4)
+            )
+            for shape, dtype in own.input_shape or ()
+        ]
+        if isinstance(own.model, Path):
+            loaded.append(LoadedMethod(name, own, *_program_and_specs(own.model, specs)))
+            continue
+        model = _entry(built[own.model], name, own.model)
+        if len(methods) > 1:
+            model = copy.deepcopy(model)  # Each has its own weights and layout, and may train.
+        if own.weights:
+            load_weights(model, own.weights, own.weights_key)
+        if own.channels_last:
+            model.to(memory_format=torch.channels_last)
+        is_whole = "model" in arguments.methods.get(name, ()) or isinstance(
+            built[own.model], Mapping
         )
-        for shape, dtype in arguments.input_shape or ()
-    ]
-    if isinstance(arguments.model, Path):
-        return _program_and_specs(arguments.model, specs)
-    model = _build(arguments.model, has_weights=arguments.weights is not None)
-    if arguments.weights:
-        load_weights(model, arguments.weights, arguments.weights_key)
-    if arguments.channels_last:
-        model.to(memory_format=torch.channels_last)
-    return model, specs
+        loaded.append(LoadedMethod(name, own, model if is_whole else _part(model, name), specs))
+    return loaded
 
 
-def _build(reference: Reference, *, has_weights: bool) -> nn.Module:
+def _build(reference: Reference, *, has_weights: bool) -> Built:
     model = found = load_object(reference)
     if callable(found) and not isinstance(found, nn.Module):
         with blaming(f"Calling {reference} without arguments"):
             model = found()
-    if not isinstance(model, nn.Module):
+    modules = model if isinstance(model, Mapping) and model else {"forward": model}
+    if not all(isinstance(k, str) and isinstance(v, nn.Module) for k, v in modules.items()):
         raise ModelError(
-            f"{reference} gives a {type(model).__name__}. It must be an nn.Module, or a class or "
-            "function that makes one."
+            f"{reference} gives a {type(model).__name__}. It must be an nn.Module or a dict of "
+            "them by method name, or a class or function that makes one."
         )
-    if isinstance(found, type) and not has_weights and any(True for _ in model.parameters()):
+    has_parameters = any(True for each in modules.values() for _ in each.parameters())
+    if isinstance(found, type) and not has_weights and has_parameters:
         logger.warning("Without --weights, %s has the weights that it is built with.", reference)
-    return model
+    built: Built = model
+    return built
+
+
+def _entry(built: Built, name: str, reference: Reference) -> nn.Module:
+    if isinstance(built, nn.Module):
+        return built
+    if name not in built:
+        raise ModelError(f"{reference} has no method {name!r}. It has {', '.join(built)}.")
+    return built[name]
+
+
+def _part(model: nn.Module, name: str) -> nn.Module:
+    """The model itself, a submodule, or one of its Python methods."""
+    if name == "forward":
+        return model
+    part = getattr(model, name, None)
+    if isinstance(part, nn.Module):
+        return part
+    if not inspect.ismethod(part) or hasattr(nn.Module, name):
+        own = [key for key, each in vars(type(model)).items() if inspect.isfunction(each)]
+        names = [key for key in (*own, *dict(model.named_children())) if not key.startswith("_")]
+        raise ModelError(
+            f"{type(model).__name__} has no method or submodule {name!r}. It has "
+            f"{', '.join(names)}. To export a whole model under that name, write --method "
+            f"{name}=MODEL."
+        )
+    return _MethodCall(model, name)
 
 
 def _program_and_specs(

@@ -2,6 +2,7 @@
 
 import dataclasses
 from argparse import Namespace
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from executorch.backends.nxp.backend.custom_delegation_options import CustomDelegationOptions
@@ -10,28 +11,46 @@ from executorch.export import RecipeType
 from neutron_export.arguments import SWITCHES
 from neutron_export.console import Console
 from neutron_export.data import open_data
+from neutron_export.model import LoadedMethod
 from neutron_export.user_code import load_object
-from neutron_recipes import ModelInputSpec, NeutronRecipeConfig, get_random_calibration_inputs
+from neutron_recipes import NeutronRecipeConfig, get_random_calibration_inputs
 
 
-def make_config(arguments: Namespace, specs: list[ModelInputSpec]) -> NeutronRecipeConfig:
+def make_config(arguments: Namespace, methods: Sequence[LoadedMethod]) -> NeutronRecipeConfig:
     options: dict[str, Any] = {field: getattr(arguments, field) for field in SWITCHES}
     if arguments.compiler:
         options["compiler"] = arguments.compiler
     if arguments.random_calibration:
         options["get_calibration_inputs_fn"] = get_random_calibration_inputs
+    if any(method.arguments.calibration for method in methods):
+        options["calibration_data"] = _by_method(methods, _calibration_data)
     if arguments.allow_no_op_partitions:
         options["custom_delegation_options"] = CustomDelegationOptions(allow_no_op_partitions=True)
     return NeutronRecipeConfig(
-        specs,
+        _by_method(methods, lambda method: method.specs),
         target=arguments.target,
         operators_not_to_delegate=arguments.exclude,
         intermediates_dir=arguments.intermediates_dir,
         get_quantizer_fn=arguments.quantizer_fn and load_object(arguments.quantizer_fn),
-        train_fn=arguments.train_fn and load_object(arguments.train_fn),
-        calibration_data=open_data(arguments.calibration, arguments),
+        train_fn=_by_method(methods, _train_fn),
         **options,
     )
+
+
+def _by_method(methods: Sequence[LoadedMethod], value: Callable[[LoadedMethod], Any]) -> Any:
+    values = {method.name: value(method) for method in methods}
+    if len(methods) == 1 or not any(values.values()):
+        return values[methods[0].name]
+    return values
+
+
+def _train_fn(method: LoadedMethod) -> Any:
+    return method.arguments.train_fn and load_object(method.arguments.train_fn)
+
+
+def _calibration_data(method: LoadedMethod) -> Any:
+    # A method that is trained needs none, though others have some.
+    return open_data(method.arguments.calibration, method.arguments) or []
 
 
 def other_recipes(arguments: Namespace) -> list[RecipeType]:

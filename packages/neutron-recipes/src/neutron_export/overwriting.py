@@ -2,9 +2,11 @@
 
 import os
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from neutron_export.board_flags import firmware_paths
+from neutron_export.method_flags import by_method
 from neutron_export.values import Reference
 
 # Any other ending may be somebody's name for a program.
@@ -17,34 +19,51 @@ _OTHER_FORMATS = {
 
 
 def output_problems(arguments: Namespace) -> Iterator[str]:
-    data = list(filter(None, (arguments.calibration, arguments.verify_data)))
-    data_folders, linked_files = _reach([path for path in data if path.is_dir()])
-    inputs = [*data, *filter(None, [arguments.weights]), *_code_files(arguments)]
-    taken = {path.resolve() for path in inputs if path.exists()} | linked_files
-    files = list(filter(None, (arguments.output, arguments.etrecord, *arguments.report)))
+    methods = by_method(arguments).values()
+    data = [path for each in methods for path in (each.calibration, each.verify_data) if path]
+    inputs = [path for each in methods for path in (each.weights, *_code_files(each)) if path]
+    saved, read = arguments.save_config, arguments.config
+    # A settings file may be brought up to date.
+    if read and not (saved and saved.resolve() == read.resolve()):
+        inputs.append(read)
+    named = filter(None, (arguments.output, arguments.etrecord, *arguments.report, saved))
+    files = [*named, *firmware_paths(arguments)]
     if arguments.dump_kernel_selection_code:
         files.append(Path("_kernel_selection.c"))
-    for path in files:
-        # `samefile` knows of file systems that ignore letter case.
-        is_input = path.exists() and any(each.exists() and path.samefile(each) for each in inputs)
-        if is_input or path.resolve() in taken:
-            yield f"{path} would overwrite an input, or another output"
-        if not os.access(path.resolve().parent, os.W_OK):
-            yield f"the folder of {path} is not writable"
-        taken.add(path.resolve())
-    if arguments.intermediates_dir:
-        files.append(Path(arguments.intermediates_dir, "partition.tflite"))
-    for path in files:
-        if _lies_in(path.resolve(), data_folders):
-            yield (
-                f"{path} would lie among the samples, where the next run would take it for data. "
-                "Write it outside that folder"
-            )
+    folders = filter(None, [arguments.intermediates_dir])
+    scratch = [Path(folder, "partition.tflite") for folder in folders]
+    yield from overwriting_problems(files, inputs, data, scratch)
     for path in (arguments.output, arguments.output.resolve()):
         if path.suffix.lower() in _OTHER_FORMATS:
             yield (
                 f"-o writes a binary ExecuTorch program, which {path} would be a wrong name for. "
                 "Give it the ending .pte"
+            )
+
+
+def overwriting_problems(
+    files: Sequence[Path],
+    inputs: Sequence[Path],
+    data: Sequence[Path],
+    scratch: Sequence[Path] = (),
+) -> Iterator[str]:
+    """`files` are to be written. `scratch` stands for files whose names are not known yet."""
+    data_folders, linked_files = _reach([path for path in data if path.is_dir()])
+    inputs = [*data, *inputs]
+    taken = {path.resolve() for path in inputs if path.exists()} | linked_files
+    for path in files:
+        # `samefile` knows of file systems that ignore letter case.
+        is_input = path.exists() and any(each.exists() and path.samefile(each) for each in inputs)
+        if is_input or taken & {path.resolve(), *path.resolve().parents} - data_folders:
+            yield f"{path} would overwrite an input, or another output"
+        if not os.access(next(filter(Path.exists, path.resolve().parents)), os.W_OK):
+            yield f"the folder of {path} is not writable"
+        taken.add(path.resolve())
+    for path in (*files, *scratch):
+        if _lies_in(path.resolve(), data_folders):
+            yield (
+                f"{path} would lie among the samples, where the next run would take it for data. "
+                "Write it outside that folder"
             )
 
 

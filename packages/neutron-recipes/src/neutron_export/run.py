@@ -2,22 +2,27 @@
 
 import dataclasses
 from argparse import Namespace
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import torch
 from executorch.export import ExportSession
-from torch import nn
-from torch.export import ExportedProgram
 
 from neutron_export import checks
+from neutron_export.board import make_firmware, memory_checks
+from neutron_export.command import Outcome
 from neutron_export.console import Console
-from neutron_export.data import data_options, open_data, read_through, verification_path
-from neutron_export.model import load_model
+from neutron_export.data import open_data, read_through, verification_path
+from neutron_export.model import LoadedMethod, load_methods
 from neutron_export.options import make_config, other_recipes, with_progress
+from neutron_export.record import input_hashes, own_options, settings_file
 from neutron_export.summary import poor_accuracy, summarize
 from neutron_recipes import (
+    Check,
+    Firmware,
     MissingExtraError,
     NXPRecipeType,
+    Report,
     Verification,
     create_report,
     export_model,
@@ -28,45 +33,47 @@ from neutron_recipes.inspection.metrics import POOR_SQNR_DB
 from neutron_recipes.writing import replacing, together
 
 
-class Outcome(NamedTuple):
-    passed: bool
-    summary: str
-
-
 def run(arguments: Namespace, console: Console) -> Outcome:
     recipe_type = NXPRecipeType[arguments.recipe.upper().replace("-", "_")]
-    console.stage(f"Loading {arguments.model}")
+    title = str(arguments.model or ", ".join(arguments.methods))
+    console.stage(f"Loading {title}")
     torch.manual_seed(arguments.seed)
-    model, specs = load_model(arguments)
-    config = make_config(arguments, specs)
-    if arguments.train_fn and arguments.calibration:
-        console.warn("--train-fn sets the ranges, so --calibration serves to verify only.")
-    if _must_verify(arguments) and recipe_type.delegates:
-        import_litert()
-    data_lines = read_through(arguments, model, config)
+    methods = load_methods(arguments)
+    config = make_config(arguments, methods)
+    for own in (method.arguments for method in methods):
+        if own.train_fn and own.calibration:
+            console.warn("--train-fn sets the ranges, so --calibration serves to verify only.")
+        if (_must_verify(own) or (own.firmware and own.calibration)) and recipe_type.delegates:
+            import_litert()
+    data_lines = [line for method in methods for line in read_through(method)]
+    hashes = input_hashes(arguments) if arguments.report else {}
 
     console.stage("Capturing")
+    model = {method.name: method.model for method in methods}
     session = export_model(
         model, recipe_type, with_progress(config, console), combine_with=other_recipes(arguments)
     )
-    verification = _verify(arguments, console, session, model)
+    verified = [each for method in methods if (each := _verify(method, console, session))]
     report = create_report(
-        session, recipe_type, config, verification=verification, title=str(arguments.model)
+        session, recipe_type, config, verification=verified, title=title, model=model
     )
-    results = []
-    if arguments.require_npu:
-        results.append(checks.require_npu(report.methods["forward"].explanation))
-    if arguments.min_sqnr is not None:
-        assert verification is not None
-        results.append(checks.min_sqnr(verification, arguments.min_sqnr))
     report = dataclasses.replace(
-        report, options=report.options | _own_options(arguments), checks=tuple(results)
+        report,
+        options=report.options | own_options(arguments),
+        checks=tuple(_checks(arguments, report)),
+        file_sha256=hashes,
     )
 
-    passed = all(result.passed for result in results)
+    passed = all(check.passed for check in report.checks)
+    firmware = _firmware(methods, console, session, report) if passed else None
     with together():
         for path in arguments.report:
             report.write(path)
+        if firmware:
+            firmware.write(arguments.firmware)
+        if passed and arguments.save_config:
+            with replacing(arguments.save_config) as draft:
+                draft.write_text(settings_file(arguments, config, report), encoding="utf-8")
         if passed:
             _write_program(arguments, session)
     return Outcome(
@@ -78,21 +85,16 @@ def _must_verify(arguments: Namespace) -> bool:
     return arguments.min_sqnr is not None or arguments.verify_data is not None
 
 
-def _verify(
-    arguments: Namespace,
-    console: Console,
-    session: ExportSession,
-    model: nn.Module | ExportedProgram,
-) -> Verification | None:
-    samples = open_data(verification_path(arguments), arguments)
+def _verify(method: LoadedMethod, console: Console, session: ExportSession) -> Verification | None:
+    samples = open_data(verification_path(method.arguments), method.arguments)
     if samples is None:
         return None
     console.stage("Verifying")
     try:
-        verification = verify(session, model, samples)
+        verification = verify(session, method.model, samples, method=method.name)
     # A check that nobody asked for must not need an extra.
     except MissingExtraError as error:
-        if _must_verify(arguments):
+        if _must_verify(method.arguments):
             raise
         console.warn(f"The accuracy was not checked. {error}")
         return None
@@ -101,18 +103,33 @@ def _verify(
     return verification
 
 
-def _own_options(arguments: Namespace) -> dict[str, object]:
-    """What decides the result and is not in the config."""
-    named = ("model", "weights", "weights_key", "verify_data")
-    return {
-        **{name: (value := getattr(arguments, name)) and str(value) for name in named},
-        "data_options": {
-            name: str(value) if name == "preprocess" else value
-            for name, value in data_options(arguments).items()
-        },
-        "seed": arguments.seed,
-        "xnnpack": arguments.xnnpack,
+def _checks(arguments: Namespace, report: Report) -> Iterator[Check]:
+    for method in report.methods.values():
+        if arguments.require_npu:
+            yield checks.require_npu(method.explanation)
+        if arguments.min_sqnr is not None:
+            assert method.verification is not None
+            yield checks.min_sqnr(method.verification, arguments.min_sqnr)
+    assert report.memory is not None
+    yield from memory_checks(report.memory, arguments)
+
+
+def _firmware(
+    methods: Sequence[LoadedMethod], console: Console, session: ExportSession, report: Report
+) -> Firmware | None:
+    arguments = methods[0].arguments
+    if not arguments.firmware:
+        return None
+    console.stage("Making the firmware files")
+    samples = {
+        name: open_data(own.verify_data or own.calibration, own) for name, own, _, _ in methods
     }
+    has_selection = arguments.dump_kernel_selection_code and report.compiler == "sdk"
+    selection = Path("_kernel_selection.c") if has_selection else None
+    firmware = make_firmware(session, arguments, samples, selection)
+    for warning in firmware.warnings:
+        console.warn(warning)
+    return firmware
 
 
 def _write_program(arguments: Namespace, session: ExportSession) -> None:

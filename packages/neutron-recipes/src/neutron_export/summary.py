@@ -3,36 +3,40 @@
 from argparse import Namespace
 from collections.abc import Iterator
 
-from neutron_recipes import CpuReason, Explanation, Report, Verification
+from neutron_recipes import Check, CpuReason, Explanation, Report, Verification
+from neutron_recipes.programs.description import KINDS
 
 _LISTED_OPERATORS = 8
-_KINDS = {
-    "sdk": "a program for the board",
-    "host": "a host program, which a board will not load",
-    None: "a program for the CPU alone",
-}
+_KINDS = {"sdk": KINDS["board"], "host": KINDS["host"], None: KINDS["cpu"]}
 
 
 def summarize(report: Report, arguments: Namespace, *, is_written: bool) -> str:
-    (method,) = report.methods.values()
-    explanation = method.explanation
-    lines = [str(explanation)] if arguments.explain else [explanation.summary()]
-    if not arguments.explain and not arguments.recipe.endswith("no-delegate"):
-        lines += _cpu_operators(explanation)
-    lines += [f"  {each}" if each.repaired else f"  Warning: {each}" for each in method.findings]
-    if method.verification:
-        lines.append(str(method.verification))
-    lines += [
-        f"{check.name} {'passed' if check.passed else 'failed'}: {check.detail}"
-        for check in report.checks
-    ]
+    lines = []
+    for method in report.methods.values():
+        explanation = method.explanation
+        lines.append(str(explanation) if arguments.explain else explanation.summary())
+        if not arguments.explain and not arguments.recipe.endswith("no-delegate"):
+            lines += _cpu_operators(explanation)
+        lines += [
+            f"  {each}" if each.repaired else f"  Warning: {each}" for each in method.findings
+        ]
+        if method.verification:
+            lines.append(str(method.verification))
+    if report.memory:
+        lines.append(str(report.memory))
+    lines += map(check_line, report.checks)
     lines += [f"Wrote {path}" for path in arguments.report]
     assert report.pte is not None
     program = f"{arguments.output} ({report.pte.size:,} bytes, {_KINDS[report.compiler]})"
-    if is_written and arguments.etrecord:
-        lines.append(f"Wrote {arguments.etrecord}")
+    if is_written:
+        companions = (arguments.etrecord, arguments.firmware, arguments.save_config)
+        lines += [f"Wrote {path}" for path in companions if path]
     lines.append(f"Wrote {program}" if is_written else f"Did not write {program}")
     return "\n".join(lines)
+
+
+def check_line(check: Check) -> str:
+    return f"{check.name} {'passed' if check.passed else 'failed'}: {check.detail}"
 
 
 def poor_accuracy(verification: Verification) -> str:

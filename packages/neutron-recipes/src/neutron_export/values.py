@@ -14,6 +14,10 @@ class InputShape(NamedTuple):
     shape: tuple[int, ...]
     dtype: str
 
+    def __str__(self) -> str:
+        sizes = ",".join(map(str, self.shape))
+        return sizes if self.dtype == "float32" else f"{sizes}:{self.dtype}"
+
 
 class Reference(NamedTuple):
     """An object in a Python file or module."""

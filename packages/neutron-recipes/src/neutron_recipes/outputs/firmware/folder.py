@@ -1,6 +1,5 @@
 """Makes the firmware folder's files, and writes them."""
 
-import contextlib
 import logging
 import os
 import re
@@ -20,7 +19,7 @@ from neutron_recipes.outputs.firmware.golden import Golden, golden_vectors
 from neutron_recipes.outputs.firmware.linking import Linking
 from neutron_recipes.programs.description import KINDS, ProgramDescription
 from neutron_recipes.programs.saved import Saved, SavedProgram
-from neutron_recipes.writing import replacing
+from neutron_recipes.writing import replacing, together
 
 logger = logging.getLogger(__name__)
 
@@ -46,9 +45,10 @@ class Firmware:
             Path(folder).mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise WriteError(f"Cannot make {os.fspath(folder)}: {error.strerror}.") from error
-        with contextlib.ExitStack() as renames:
+        with together():
             for name, content in self.files.items():
-                renames.enter_context(replacing(Path(folder, name))).write_bytes(content)
+                with replacing(Path(folder, name)) as draft:
+                    draft.write_bytes(content)
 
 
 def create_firmware(
