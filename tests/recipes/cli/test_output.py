@@ -16,6 +16,16 @@ from neutron_recipes import CpuOperator, CpuReason, Explanation, HostProgramWarn
 from neutron_recipes.outputs.report import MethodReport, PteFile
 from neutron_recipes.repairs.findings import Finding, Findings
 
+ARGUMENTS = Namespace(
+    explain=False,
+    recipe="",
+    report=[],
+    output="out.pte",
+    etrecord=None,
+    firmware=None,
+    save_config=None,
+)
+
 
 @pytest.mark.parametrize("verbose", [False, True])
 def test_only_the_libraries_noise_is_behind_verbose(capsys, recwarn, verbose):
@@ -80,7 +90,6 @@ def test_the_summary_lists_each_finding_once(explain):
     explanation = dataclasses.replace(explanation_with(), findings=findings)
     methods = {"forward": MethodReport(None, explanation, None)}
     report = Report("", "", {}, {}, None, PteFile(1, ""), methods)
-    arguments = Namespace(explain=explain, recipe="", report=[], output="out.pte", etrecord=None)
     summary = summarize(report, ARGUMENTS, is_written=True)
     assert summary.count("Repaired this.") == summary.count("Warning: Mind that.") == 1
 

@@ -61,6 +61,7 @@ def test_kernels_and_memory():
         "2,304 bytes: float32[8, 8, 3, 3] from quantized_decomposed::dequantize_per_channel.out"
     )
     assert (memory.npu_scratch_bytes, program.memory.unknown) == (0, ())
+    assert not program.memory.is_copied_to_ram
     assert program.memory.ram_bytes == memory.method_pool_bytes + memory.temp_pool_bytes
 
 
@@ -69,6 +70,8 @@ def test_scratch_that_the_file_does_not_give_is_unknown(path):
     memory = describe_program(path).memory
     assert memory.methods["forward"].npu_scratch_bytes is None
     assert "(estimated, without the NPU's scratch)" in str(memory)
+    # Only the second was exported with `fetch_constants_to_sram`.
+    assert ("plus the program" in str(memory)) == (path == subjects.HOST)
 
 
 @pytest.mark.parametrize(

@@ -71,6 +71,8 @@ class MemoryBudget:
         flash_bytes: The size of the `.pte`.
         delegate_bytes: The part of that which is the delegates' code and weights.
         ram_bytes: Every method's pool, and the one temp pool that they share.
+        is_copied_to_ram: Whether the program must lie in RAM too, since the NPU cannot read flash
+            and does not prefetch. `ram_bytes` does not count that copy.
         unknown: What `ram_bytes` leaves out because the file does not say it.
         estimated: The fields that are not exact.
     """
@@ -78,6 +80,7 @@ class MemoryBudget:
     flash_bytes: int
     delegate_bytes: int
     ram_bytes: int
+    is_copied_to_ram: bool
     methods: dict[str, MethodMemory]
     unknown: tuple[str, ...]
     estimated: tuple[str, ...] = ("ram_bytes", "method_pool_bytes", "temp_pool_bytes")
@@ -87,9 +90,10 @@ class MemoryBudget:
         return f"estimated, without {' or '.join(self.unknown)}" if self.unknown else "estimated"
 
     def summary(self) -> str:
+        copy = ", plus the program, as the NPU cannot read flash" if self.is_copied_to_ram else ""
         return (
-            f"Memory: flash {self.flash_bytes:,} bytes, "
-            f"RAM {self.ram_bytes:,} bytes ({self.ram_caveat})"
+            f"Memory: flash {self.flash_bytes:,} bytes\n"
+            f"  RAM {self.ram_bytes:,} bytes ({self.ram_caveat}){copy}"
         )
 
     def __str__(self) -> str:
@@ -97,7 +101,7 @@ class MemoryBudget:
         for name, method in self.methods.items():
             start = f"  {name}: " if len(self.methods) > 1 else "  "
             lines += [start + line for line in method.lines()]
-            lines += [f"{start}largest tensor, {each}" for each in method.largest_tensors[:1]]
+            lines += [f"{start}tensor of {each}" for each in method.largest_tensors[:2]]
         return "\n".join(lines)
 
 
@@ -113,6 +117,7 @@ def memory_budget(program: SavedProgram) -> MemoryBudget:
         delegate_bytes=sum(map(len, {each.payload for each in delegates})),
         ram_bytes=sum(each.method_pool_bytes for each in methods.values())
         + max((each.temp_pool_bytes for each in methods.values()), default=0),
+        is_copied_to_ram=any(each.npu and not each.npu.prefetches for each in delegates),
         methods=methods,
         unknown=tuple(unknown),
     )

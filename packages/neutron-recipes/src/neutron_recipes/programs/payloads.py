@@ -21,6 +21,7 @@ class NpuNeeds:
     input_count: int
     channels_last: tuple[int, ...]
     scratch_bytes: int | None
+    prefetches: bool
 
 
 def npu_needs(backend: str, payload: bytes, *, prefetches: bool) -> NpuNeeds | None:
@@ -29,7 +30,7 @@ def npu_needs(backend: str, payload: bytes, *, prefetches: bool) -> NpuNeeds | N
         host = HostPayload.from_bytes(payload)
         flags = (*host.channels_last_inputs, *host.channels_last_outputs)
         positions = tuple(position for position, flag in enumerate(flags) if flag)
-        return NpuNeeds(len(host.channels_last_inputs), positions, None)
+        return NpuNeeds(len(host.channels_last_inputs), positions, None, prefetches)
     return _board_needs(payload, prefetches) if backend == BOARD_BACKEND_ID else None
 
 
@@ -41,7 +42,8 @@ def _board_needs(payload: bytes, prefetches: bool) -> NpuNeeds:
     arguments = [*input_map, *(input_count + each for each in output_map)]
     positions = tuple(each for each, flag in zip(arguments, flags, strict=True) if flag)
     microcode = payload[layout.size + -layout.size % 16 :]
-    return NpuNeeds(input_count, positions, _scratch_bytes(microcode, version, prefetches))
+    scratch = _scratch_bytes(microcode, version, prefetches)
+    return NpuNeeds(input_count, positions, scratch, prefetches)
 
 
 def _scratch_bytes(microcode: bytes, version: int, prefetches: bool) -> int | None:
