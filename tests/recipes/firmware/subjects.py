@@ -21,7 +21,7 @@ PAIRS = make.samples(make.IMAGE, make.VECTOR)
 class Accumulator(nn.Module):
     def __init__(self):
         super().__init__()
-        self.register_buffer("total", torch.zeros(make.VECTOR))
+        self.register_buffer("total", torch.full(make.VECTOR, 0.5))
 
     def forward(self, x):
         total = self.total + x

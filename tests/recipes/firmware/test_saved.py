@@ -23,7 +23,8 @@ from neutron_recipes import (
 )
 from recipes.firmware import subjects
 from recipes.firmware.released import make
-from support.programs import run
+from support import models
+from support.programs import PTQ, PTQ_CPU, run, session
 
 
 def changes(before, after):
@@ -170,14 +171,27 @@ def test_a_saved_program_computes_what_the_float_model_does(path, model, samples
 
 
 def test_a_saved_export_runs_as_the_export_does_with_its_state():
-    export, models, samples = subjects.two_methods()
+    export, methods, samples = subjects.two_methods()
     saved = export.get_pte_buffer()
-    for name in models:
+    for name in methods:
         ours, wanted = (Simulator(each, method=name) for each in (saved, export))
         for (sample,) in samples[name]:
             steps = (sample * 100).to(torch.int8)
             assert torch.equal(*ours(steps), *wanted(steps))
-        assert verify(saved, models, samples[name], method=name).sqnr_db > 30
+        assert verify(saved, methods, samples[name], method=name).sqnr_db > 30
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", sorted(set(models.CASES) - {"channels_last"}))
+@pytest.mark.parametrize("recipe_type", [PTQ, PTQ_CPU], ids=["host", "no delegate"])
+def test_every_small_model_runs_from_its_file_as_from_its_export(name, recipe_type):
+    factory, spec = models.CASES[name]
+    samples = models.samples(*(spec if isinstance(spec, list) else [spec]), count=4)
+    export = session(
+        models.build(factory), recipe_type, spec, calibration_data=samples, compiler="host"
+    )
+    saved = simulate(export.get_pte_buffer(), samples[0])
+    torch.testing.assert_close(saved, simulate(export, samples[0]), atol=0, rtol=0)
 
 
 class Assorted(nn.Module):

@@ -96,7 +96,7 @@ def _read_table(path: Path) -> dict[str, Any]:
         raise SettingsError(f"it is not valid TOML: {error}") from None
     table = {_usual(key) if _usual(key) in _OWN_KEYS else key: each for key, each in read.items()}
     version = table.pop(_VERSION, FORMAT_VERSION)
-    if version != FORMAT_VERSION:
+    if str(version) != str(FORMAT_VERSION):
         raise SettingsError(
             f"its {_VERSION} is {version!r}, and this release reads {FORMAT_VERSION}. "
             "Upgrade neutron-recipes"
