@@ -13,6 +13,7 @@ import pytest
 import torch
 
 from neutron_recipes import ConfigError, ConfigTypeError, OutputError, WriteError, create_report
+from neutron_recipes.outputs.hashes import hash_path
 from neutron_recipes.writing import replacing
 from recipes.inspection import subjects
 from support.programs import PTQ, QAT
@@ -204,3 +205,18 @@ def test_repairs_warnings_and_poor_accuracy_come_before_the_figures():
     assert not [each for each in classes(subjects.residual_report()) if "poor" in each]
     findings = as_json(report)["methods"]["forward"]["explanation"]["findings"]
     assert [each["repaired"] for each in findings] == [True, False]
+
+
+def test_a_folders_hash_follows_links_and_names_but_not_hidden_files():
+    for folder in ("data", "cats"):
+        os.mkdir(folder)
+    Path("cats/0.bin").write_text("cat")
+    Path("data/cats").symlink_to("../cats")
+    Path("data/loop").symlink_to(".")
+    first = hash_path(Path("data"))
+    Path("data/.DS_Store").touch()
+    assert hash_path(Path("data")) == first
+    Path("cats/0.bin").write_text("dog")
+    second = hash_path(Path("data"))
+    os.rename("data/cats", "data/dogs")
+    assert len({first, second, hash_path(Path("data"))}) == 3

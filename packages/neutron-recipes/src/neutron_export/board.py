@@ -11,19 +11,15 @@ from neutron_recipes.data import CalibrationData
 
 
 def memory_checks(memory: MemoryBudget, arguments: Namespace) -> Iterator[Check]:
-    gates = (
-        ("--max-flash", arguments.max_flash, memory.flash_bytes, "the program has {:,} bytes"),
-        (
-            "--max-ram",
-            arguments.max_ram,
-            memory.ram_bytes,
-            "the pools need {:,} bytes ({caveat})",
-        ),
-    )
-    for flag, limit, need, wording in gates:
+    copy = ", apart from the program's own copy" if memory.is_copied_to_ram else ""
+    flash = f"the program has {memory.flash_bytes:,} bytes"
+    ram = f"the pools need {memory.ram_bytes:,} bytes ({memory.ram_caveat}){copy}"
+    for flag, limit, need, words in (
+        ("--max-flash", arguments.max_flash, memory.flash_bytes, flash),
+        ("--max-ram", arguments.max_ram, memory.ram_bytes, ram),
+    ):
         if limit is not None:
-            detail = wording.format(need, caveat=memory.ram_caveat)
-            yield Check(flag, need <= limit, f"{detail}, and {limit:,} are allowed.")
+            yield Check(flag, need <= limit, f"{words}, and {limit:,} are allowed.")
 
 
 def make_firmware(

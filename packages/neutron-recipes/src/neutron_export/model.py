@@ -23,7 +23,6 @@ from neutron_recipes.programs.method import is_channels_last
 
 logger = logging.getLogger(__name__)
 
-
 Built = nn.Module | Mapping[str, nn.Module]
 
 
@@ -58,12 +57,7 @@ def load_methods(arguments: Namespace) -> list[LoadedMethod]:
         methods = dict.fromkeys(whole, arguments)
     loaded = []
     for name, own in methods.items():
-        specs = [
-            ModelInputSpec(
-                shape, getattr(torch, dtype), _layout(own.channels_last and len(shape) == 4)
-            )
-            for shape, dtype in own.input_shape or ()
-        ]
+        specs = _specs(own)
         if isinstance(own.model, Path):
             loaded.append(LoadedMethod(name, own, *_program_and_specs(own.model, specs)))
             continue
@@ -74,11 +68,20 @@ def load_methods(arguments: Namespace) -> list[LoadedMethod]:
             load_weights(model, own.weights, own.weights_key)
         if own.channels_last:
             model.to(memory_format=torch.channels_last)
-        is_whole = "model" in arguments.methods.get(name, ()) or isinstance(
-            built[own.model], Mapping
-        )
-        loaded.append(LoadedMethod(name, own, model if is_whole else _part(model, name), specs))
+        is_named = "model" in arguments.methods.get(name, ())
+        if not is_named and isinstance(built[own.model], nn.Module):
+            model = _part(model, name)
+        loaded.append(LoadedMethod(name, own, model, specs))
     return loaded
+
+
+def _specs(arguments: Namespace) -> list[ModelInputSpec]:
+    return [
+        ModelInputSpec(
+            shape, getattr(torch, dtype), _layout(arguments.channels_last and len(shape) == 4)
+        )
+        for shape, dtype in arguments.input_shape or ()
+    ]
 
 
 def _build(reference: Reference, *, has_weights: bool) -> Built:

@@ -29,15 +29,16 @@ def hash_weights(model: nn.Module) -> str:
     return digest.hexdigest()
 
 
-def hash_path(path: Path) -> str:
-    """A file's hash, or for a folder that of its files' hashes and names, without hidden ones."""
+def hash_path(path: Path, above: tuple[Path, ...] = ()) -> str:
+    """A file's hash, or for a folder that of its entries' hashes and names, without hidden ones."""
     digest = hashlib.sha256()
-    if path.is_dir():
-        names = (file.relative_to(path) for file in path.rglob("*") if file.is_file())
-        for name in sorted(each.as_posix() for each in names):
-            if "/." not in f"/{name}":
-                digest.update(os.fsencode(f"{hash_path(path / name)}  {name}\n"))
-    else:
+    # A link may lead back to a folder above it.
+    if path.is_dir() and path.resolve() not in above:
+        for entry in sorted(path.iterdir()):
+            if not entry.name.startswith("."):
+                inner = hash_path(entry, (*above, path.resolve()))
+                digest.update(os.fsencode(f"{inner}  {entry.name}\n"))
+    elif path.is_file():
         with path.open("rb") as file:
             while chunk := file.read(_CHUNK_BYTES):
                 digest.update(chunk)
