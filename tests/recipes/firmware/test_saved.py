@@ -221,6 +221,7 @@ def test_a_program_made_without_us_runs_as_on_executorchs_runtime():
     ] == sizes
 
 
+@pytest.mark.slow
 def test_another_backends_partition_runs_on_executorchs_runtime():
     model = make.with_weights(nn.Sequential(nn.Linear(8, 4), nn.Softplus(), nn.Linear(4, 2)))
     samples = make.samples(make.VECTOR)

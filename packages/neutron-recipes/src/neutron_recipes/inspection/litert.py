@@ -11,7 +11,7 @@ from executorch.exir.lowered_backend_module import LoweredBackendModule
 from neutron_recipes.errors import ModelError
 from neutron_recipes.extras import import_extra
 from neutron_recipes.graph.io import user_outputs
-from neutron_recipes.toolchain.compiler import payload_of
+from neutron_recipes.toolchain.compiler import HOST_BACKEND_ID, payload_of
 from neutron_recipes.toolchain.host_backend import HostPayload, partition_tag
 
 logger = logging.getLogger(__name__)
@@ -57,7 +57,12 @@ class LiteRtPartition:
     def of(cls, delegate: LoweredBackendModule) -> "LiteRtPartition":
         program = delegate.original_module
         outputs = [node.meta["val"] for node in user_outputs(program).values()]
-        return cls(payload_of(delegate), partition_tag(program), outputs)
+        # A host program's own bytes, so that what is checked is what would be saved.
+        is_host = delegate.backend_id == HOST_BACKEND_ID
+        payload = (
+            HostPayload.from_bytes(delegate.processed_bytes) if is_host else payload_of(delegate)
+        )
+        return cls(payload, partition_tag(program), outputs)
 
     def __call__(self, *inputs: torch.Tensor) -> list[torch.Tensor]:
         for tensor, slot, channels_last in zip(
