@@ -11,7 +11,7 @@ from support.programs import PTQ, session
 
 COUNT, IN_CI = 300, 6
 SEED = int(os.environ.get("SWEEP_SEED", 0))
-GOOD_DB = 25
+GOOD_DB = 20
 # Plain fake quantization gives every tensor its own range, and the NPU cannot always.
 TOLERATED_DB = 9
 

@@ -7,6 +7,7 @@ from executorch.runtime import Runtime
 from torch import fx
 
 from neutron_recipes import Simulator, explain
+from neutron_recipes.graph.aliases import viewed, writes
 
 
 def set_statistics(model, data):
@@ -60,12 +61,12 @@ def kinds(session, *, repaired):
 
 def fake_quantized_sqnr(model, data):
     """What int8 costs this model by itself: every tensor rounded within its own extremes."""
-    program = torch.export.export(copy.deepcopy(model).eval(), data[0]).run_decompositions({})
+    program = torch.export.export(copy.deepcopy(model).eval(), data[0])
     ranges = {}
     for rounds in (False, True):
         graph = _Rounding(copy.deepcopy(program.module(check_guards=False)), ranges, rounds)
         with torch.no_grad():
-            outputs = [graph.run(*sample).clone() for sample in data]
+            outputs = [graph.run(*map(torch.clone, sample)).clone() for sample in data]
     return sqnr(float_outputs(model, data), outputs)
 
 
@@ -81,6 +82,8 @@ class _Rounding(fx.Interpreter):
         if node.op == "get_attr":
             is_weight = isinstance(value, torch.nn.Parameter) and value.dim() > 1
             return _round_weight(value) if is_weight and self.rounds else value
+        if viewed(node) and not writes(node):
+            return value
         low, high = self.ranges.get(node.name, (0.0, 0.0))
         if not self.rounds:
             self.ranges[node.name] = min(low, float(value.min())), max(high, float(value.max()))
@@ -89,7 +92,8 @@ class _Rounding(fx.Interpreter):
         if not self.rounds or is_folded or high == low or (low <= -1e3 and high < 1e-2 * -low):
             return value
         step = (high - low) / 255
-        return (value / step).round() * step
+        # In place, so that views stay views.
+        return value.copy_((value / step).round() * step)
 
 
 def _round_weight(weight):

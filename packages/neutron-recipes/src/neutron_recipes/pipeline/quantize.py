@@ -23,7 +23,7 @@ from neutron_recipes.quantization import steps
 from neutron_recipes.quantization.batch_size import BatchConstants, has_fixed_batch_size
 from neutron_recipes.quantization.feeding import Feed
 from neutron_recipes.quantization.quantizer import new_quantizer
-from neutron_recipes.repairs import lost_signal, non_finite, schedule
+from neutron_recipes.repairs import bias_overflow, lost_signal, non_finite, schedule
 from neutron_recipes.repairs.findings import Findings
 from neutron_recipes.repairs.qat_settings import QatSettings
 from neutron_recipes.repairs.state import State
@@ -94,6 +94,7 @@ def quantize(plan: Plan, job: Job) -> GraphModule:
     # Convert.
     state.restore(graph, findings)
     tiny_ranges.repair(graph)
+    bias_overflow.repair(graph, findings)
     if qat:
         qat.before_conversion(graph)
     graph = steps.convert(graph, findings, is_qat=is_qat)

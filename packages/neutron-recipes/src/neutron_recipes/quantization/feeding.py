@@ -16,7 +16,7 @@ from neutron_recipes.data.samples import Sample
 from neutron_recipes.errors import CalibrationError
 from neutron_recipes.inputs.spec import InputSpecs
 from neutron_recipes.options.config import NeutronRecipeConfig, TrainFn
-from neutron_recipes.repairs import poor_calibration
+from neutron_recipes.repairs import averaged_range, poor_calibration
 from neutron_recipes.repairs.findings import Findings
 from neutron_recipes.repairs.non_finite import explain_failure
 
@@ -87,12 +87,14 @@ class Feed:
             torch.set_rng_state(self._random_state)
         variety = poor_calibration.Variety()
         samples = itertools.chain(self._preview, self._samples, more)
-        for index, sample in enumerate(_with_progress(samples, self._method)):
-            variety.add(sample)
-            if self._is_real and index < _CHECKED_SAMPLES:
-                self.seen.append(_first_batch(sample, self._specs))
-            with explain_failure(reference, sample, index), torch.no_grad():
-                prepared(*_copy(sample))
+        watch = averaged_range.watch(prepared, self._findings)
+        with watch if self._is_real else contextlib.nullcontext():
+            for index, sample in enumerate(_with_progress(samples, self._method)):
+                variety.add(sample)
+                if self._is_real and index < _CHECKED_SAMPLES:
+                    self.seen.append(_first_batch(sample, self._specs))
+                with explain_failure(prepared, reference, sample, index), torch.no_grad():
+                    prepared(*_copy(sample))
         self._preview = []
         if self._is_real:
             variety.warn_if_poor(self._findings)

@@ -5,7 +5,7 @@ from executorch.exir.pass_base import ExportPass
 from torch.fx import GraphModule, Node
 from torch.fx.passes.infra.pass_base import PassResult
 
-from neutron_recipes.graph.layout import add_copy, is_permuted, order_of
+from neutron_recipes.graph.layout import CHANNELS_LAST, add_copy, is_permuted, order_of
 from neutron_recipes.graph.operators import calls
 from neutron_recipes.repairs.findings import Fault, Findings
 from neutron_recipes.upstream.kernels import TAKE_CHANNELS_LAST
@@ -19,6 +19,17 @@ FAULT = Fault(
 
 def repair(graph: GraphModule, findings: Findings) -> PassResult:
     refusing = findings.to_repair(FAULT, list(filter(_refuses_its_layout, graph.graph.nodes)))
+    is_modified = bool(refusing)
+    # Again, because a result in a third order turns contiguous, and so changes its users' inputs.
+    for _ in range(len(graph.graph.nodes)):
+        if not refusing:
+            break
+        graph = _with_contiguous_inputs(graph, refusing)
+        refusing = list(filter(_refuses_its_layout, graph.graph.nodes))
+    return PassResult(graph, is_modified)
+
+
+def _with_contiguous_inputs(graph: GraphModule, refusing: list[Node]) -> GraphModule:
     contiguous: dict[Node, Node] = {}
     for node in refusing:
         for source in node.all_input_nodes:
@@ -28,17 +39,16 @@ def repair(graph: GraphModule, findings: Findings) -> PassResult:
                 node.replace_input_with(source, contiguous[source])
         # Back again, because delegates and the caller expect the layout that they were traced with.
         for result in list(node.users) if isinstance(node.meta["val"], (list, tuple)) else [node]:
-            if is_permuted(value := result.meta["val"]):
+            if order_of(result.meta["val"]) == CHANNELS_LAST:
                 users = list(result.users)
-                restored = add_copy(result.next, result, order_of(value))
+                restored = add_copy(result.next, result, CHANNELS_LAST)
                 contiguous[restored] = result
                 for user in users:
                     user.replace_input_with(result, restored)
-    if not refusing:
-        return PassResult(graph, False)
     graph.graph.eliminate_dead_code()
     graph.recompile()
-    return PassResult(ExportPass()(graph).graph_module, True)
+    retraced: GraphModule = ExportPass()(graph).graph_module
+    return retraced
 
 
 def _refuses_its_layout(node: Node) -> bool:

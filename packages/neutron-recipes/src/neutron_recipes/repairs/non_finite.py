@@ -35,11 +35,14 @@ def refuse_bad_weights(graph: GraphModule, method: str) -> None:
 
 @contextlib.contextmanager
 def explain_failure(
-    reference: GraphModule, sample: Sequence[torch.Tensor], index: int
+    prepared: GraphModule, reference: GraphModule, sample: Sequence[torch.Tensor], index: int
 ) -> Iterator[None]:
-    """An observer fails on such values with no word of where they come from."""
+    """An observer fails on such values, now or at conversion, with no word of their source."""
     try:
         yield
+        extremes = (getattr(module, "max_val", None) for module in prepared.modules())
+        if any(each is not None and each.isnan().any() for each in extremes):
+            raise ValueError("Calibration has left NaN in a range.")
     except (RuntimeError, ValueError, OverflowError) as error:
         values = {}
         with contextlib.suppress(RuntimeError):

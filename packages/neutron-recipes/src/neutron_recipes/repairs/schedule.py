@@ -14,7 +14,9 @@ from neutron_recipes.repairs import (
     fused_sigmoid,
     huge_constant,
     max_pool_users,
+    moved_range,
     mul_range,
+    permuted_output,
     shared_batch_norm_input,
     shared_bias,
     shared_layer,
@@ -43,6 +45,7 @@ def repair_annotated(
         kind.repair(graph, findings, survey)
     if recipe_type.delegates:
         shared_bias.repair(graph, findings)
+        moved_range.repair(graph, findings)
     graph.recompile()
 
 
@@ -52,6 +55,7 @@ def watch_prepared(graph: GraphModule, findings: Findings) -> None:
 
 def repair_partition(partition: ExportedProgram, findings: Findings) -> None:
     max_pool_users.repair(partition, findings)
+    permuted_output.repair(partition, findings)
 
 
 def repair_lowered(

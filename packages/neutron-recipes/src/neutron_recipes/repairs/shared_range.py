@@ -50,6 +50,9 @@ def _is_harmed(node: Node, survey: Survey) -> bool:
     if calls(node, "cat", "maximum", "minimum") and not fixed and not survey.is_qat:
         # The result needs the range of all inputs in any case.
         return False
+    if survey.is_qat:
+        # The first to run sets a range that is averaged.
+        owner = min(map(annotations.range_owner, node.all_input_nodes))
     result, shared = survey.range_of(node), fixed or survey.range_of(owner)
     if result is None or shared is None:
         return _may_grow(node, is_fixed=fixed is not None)
@@ -75,7 +78,8 @@ def _only_selects(node: Node) -> bool:
 def _may_grow(node: Node, *, is_fixed: bool) -> bool:
     """Where there are no samples to ask."""
     if not is_fixed:
-        return calls(node, "sum", *_RESCALING)
+        has_constant = any(each.op == "get_attr" for each in node.all_input_nodes)
+        return has_constant or calls(node, "sum", *_RESCALING)
     owners = map(annotations.range_owner, node.all_input_nodes)
     ranges = {annotations.fixed_range(annotations.output_spec(each)) for each in owners}
     return len(ranges) > 1 or not calls(node, "cat", "maximum", "minimum")

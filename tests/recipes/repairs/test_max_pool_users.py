@@ -1,0 +1,32 @@
+import pytest
+from torch.nn import functional as F
+
+from neutron_recipes import (
+    CompilerError,
+)
+from support.faults import FaultTests, case, conv
+from support.programs import (
+    PTQ,
+    QAT,
+)
+
+
+class TestMaxPoolUsers(FaultTests):
+    kind = "max_pool_users"
+    has_old_bytes = False
+    recipe_types = (PTQ, QAT)
+    wrong = {
+        "residual": case(lambda m, x: m.a(y := F.max_pool2d(x, 2)) + y, a=conv()),
+        "stem": case(lambda m, x: m.b(y := F.max_pool2d(m.a(x), 3, 2, 1)) + y, a=conv(), b=conv()),
+    }
+    sound = {
+        "one_user": case(lambda m, x: m.a(F.max_pool2d(x, 2)), a=conv()),
+        "average": case(lambda m, x: m.a(y := F.avg_pool2d(x, 2, 2)) + y, a=conv()),
+    }
+
+
+@pytest.mark.parametrize("compiler", ["host", "sdk"])
+def test_unrepaired_it_is_caught_before_the_compiler(monkeypatch, compiler):
+    monkeypatch.setattr("neutron_recipes.repairs.max_pool_users.repair", lambda *_: None)
+    with pytest.raises(CompilerError, match=r"broken TFLite graph: .* nothing has written it"):
+        TestMaxPoolUsers.wrong["residual"].export(PTQ, compiler=compiler)

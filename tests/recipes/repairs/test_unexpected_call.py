@@ -1,0 +1,35 @@
+import pytest
+import torch
+from torch.nn import functional as F
+
+from support.faults import FaultTests, case, conv, linear, norm
+from support.models import VECTOR
+from support.programs import (
+    PTQ,
+    QAT,
+)
+
+
+class TestUnexpectedCall(FaultTests):
+    kind = "unexpected_call"
+    has_old_bytes = False
+    recipe_types = (PTQ, QAT)
+    wrong = {
+        "no_stride": case(lambda m, x: F.avg_pool2d(m.a(x), 2), a=conv()),
+        "sigmoid_in_place": case(lambda m, x: m.a(x).sigmoid_(), a=conv()),
+        "linear_plus_number": case(lambda m, x: m.fc(x) + 1.0, fc=linear(), shape=VECTOR),
+        "half_a_split": case(lambda m, x: m.a(x).split(2, 1)[1].relu(), a=conv()),
+        "no_statistics": case(
+            lambda m, x: m.bn(m.a(x)), a=conv(), bn=norm(track_running_stats=False), on_cpu=2
+        ),
+    }
+    sound = {
+        "stride": case(lambda m, x: F.avg_pool2d(m.a(x), 2, 2), a=conv()),
+        "whole_split": case(lambda m, x: torch.add(*m.a(x).split(2, 1)), a=conv()),
+    }
+
+
+@pytest.mark.slow
+def test_qat_of_a_batch_norm_without_weights():
+    wrong = case(lambda m, x: m.bn(m.a(x)), a=conv(), bn=norm(affine=False))
+    TestUnexpectedCall().assert_right(wrong.export(QAT), wrong, QAT)

@@ -1,0 +1,137 @@
+"""The tests that every kind of fault gets. A kind's class lists its cases."""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import pytest
+import torch
+from torch import nn
+
+from neutron_recipes import ModelInputSpec, explain
+from support import models
+from support.judging import kinds, program_sqnr
+from support.models import IMAGE
+from support.programs import PTQ, PTQ_CPU, QAT, QAT_CPU, session, standard_export
+from support.reference import old_pte
+
+
+def conv(**options):
+    return lambda: nn.Conv2d(4, 4, 3, padding=1, **options)
+
+
+def norm(**options):
+    return lambda: nn.BatchNorm2d(4, **options)
+
+
+def linear(**options):
+    return lambda: nn.Linear(16, 16, **options)
+
+
+@dataclass
+class Case:
+    """`function(model, x)`, where `members` make the model's layers and buffers."""
+
+    function: Callable
+    members: dict = field(default_factory=dict)
+    shape: tuple = IMAGE
+    scale: float = 1.0
+    channels_last: bool = False
+    on_cpu: int = 0
+    options: dict = field(default_factory=dict)
+
+    @property
+    def spec(self):
+        order = torch.channels_last if self.channels_last else torch.contiguous_format
+        return [ModelInputSpec(self.shape, dim_order=order)]
+
+    @property
+    def data(self):
+        order = self.spec[0].dim_order
+        noise = models.samples(self.shape, count=16)
+        return [((self.scale * x).to(memory_format=order, copy=True),) for (x,) in noise]
+
+    def build(self):
+        def factory():
+            made = {name: make() for name, make in self.members.items()}
+            return models.Function(self.function, **made)
+
+        return models.build(factory).eval()
+
+    def export(self, recipe_type, **options):
+        return session(self.build(), recipe_type, self.spec, **self._options(), **options)
+
+    def old_bytes(self, recipe_type):
+        return old_pte(self.build(), recipe_type, self.spec, **self._options())
+
+    def _options(self):
+        return {"get_calibration_inputs_fn": lambda _: self.data, **self.options}
+
+
+def case(function, **given):
+    """Whatever is no field of `Case` is a member of the model."""
+    fields = {each.name for each in dataclasses.fields(Case)}
+    members = {name: given.pop(name) for name in list(given) if name not in fields}
+    return Case(function, members, **given)
+
+
+class FaultTests:
+    """The first of `wrong` and of `sound` run by default, under the first recipe type."""
+
+    kind: str
+    wrong: dict[str, Case]
+    sound: dict[str, Case]
+    recipe_types = (PTQ, QAT, PTQ_CPU, QAT_CPU)
+    # False where the old pipeline makes no valid program.
+    has_old_bytes = True
+
+    @classmethod
+    def parameters(cls, cases):
+        return [
+            pytest.param(
+                each,
+                recipe_type,
+                id=f"{name}-{recipe_type.name}",
+                marks=() if index == rank == 0 else pytest.mark.slow,
+            )
+            for index, (name, each) in enumerate(cases.items())
+            for rank, recipe_type in enumerate(cls.recipe_types)
+            if rank < 2 or index == 0
+        ]
+
+    def test_it_is_repaired(self, wrong, recipe_type, caplog):
+        exported = wrong.export(recipe_type)
+        self.assert_right(exported, wrong, recipe_type)
+        assert f"Repaired {self.kind} in " in caplog.text
+        if recipe_type is PTQ:
+            assert len(explain(exported).cpu_operators) == wrong.on_cpu
+
+    def test_a_sound_neighbour_keeps_the_old_bytes(self, sound, recipe_type):
+        exported = sound.export(recipe_type)
+        assert self.kind not in {each.kind for each in explain(exported).findings}
+        assert exported.get_pte_buffer() == sound.old_bytes(recipe_type)
+
+    def test_keep_old_bytes(self, caplog):
+        wrong, recipe_type = next(iter(self.wrong.values())), self.recipe_types[0]
+        exported = wrong.export(recipe_type, keep_old_bytes=True)
+        if self.has_old_bytes:
+            assert exported.get_pte_buffer() == wrong.old_bytes(recipe_type)
+            assert self.kind in kinds(exported, repaired=False)
+            assert "without keep_old_bytes" in caplog.text
+        else:
+            self.assert_right(exported, wrong, recipe_type)
+
+    @pytest.mark.slow
+    def test_the_standard_route_repairs_it(self):
+        wrong, recipe_type = next(iter(self.wrong.values())), self.recipe_types[0]
+        exported = standard_export(
+            wrong.build(), wrong.data, recipe_type, wrong.spec, **wrong.options
+        )
+        self.assert_right(exported, wrong, recipe_type)
+
+    def assert_right(self, exported, wrong, recipe_type):
+        assert self.kind in kinds(exported, repaired=True)
+        assert not kinds(exported, repaired=False)
+        # QAT without training takes its ranges almost wholly from the first sample.
+        data = wrong.data[:1] if recipe_type.is_qat else wrong.data
+        assert program_sqnr(exported, wrong.build(), data) > 28
