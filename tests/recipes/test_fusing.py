@@ -133,6 +133,7 @@ def test_the_other_recipes_passes_and_callbacks_run_once_and_in_order():
     ours = recipe(
         PTQ,
         (1, 4, 8, 8),
+        calibration_data=DATA,
         post_prepare_passes=note("our prepare"),
         post_calibration_passes=note("our calibration"),
         pre_partitioning_callback=lambda found, _: events.append([type(p).__name__ for p in found]),

@@ -13,6 +13,12 @@ class ConfigTypeError(NeutronError, TypeError):
     """An option or argument has the wrong type."""
 
 
+class MissingConfigError(ConfigTypeError, KeyError):
+    """A recipe was asked for without a config. A `KeyError` too, as in ExecuTorch's provider."""
+
+    __str__ = TypeError.__str__  # KeyError would put the message in quotes.
+
+
 class PathNotFoundError(NeutronError, FileNotFoundError):
     """A file or folder that the export needs does not exist."""
 

@@ -32,6 +32,13 @@ class Plan:
         declared = self.recipe.lowering_recipe.partitioners or ()
         return next((each for each in declared if isinstance(each, RecipePartitioner)), None)
 
+    @property
+    def calibrates_on_recipe_alone(self) -> bool:
+        """As in ExecuTorch, a recipe's `calibration_inputs_fn` replaces the example inputs."""
+        sources = (self.config.calibration_data, self.config.get_calibration_inputs_fn)
+        has_function = self.recipe.quantization_recipe.calibration_inputs_fn is not None
+        return has_function and not self.recipe_type.is_qat and all(s is None for s in sources)
+
     def new_findings(self, method: str) -> Findings:
         return Findings(
             method,
@@ -54,7 +61,14 @@ def new_recipe(recipe_type: NXPRecipeType, config: NeutronRecipeConfig) -> Expor
         partitioners.append(RecipePartitioner(config, compiles_for_board(config.compiler)))
     recipe = ExportRecipe(
         name=recipe_type.value,
-        quantization_recipe=QuantizationRecipe([QuantizerSlot()], is_qat=recipe_type.is_qat),
+        quantization_recipe=QuantizationRecipe(
+            [QuantizerSlot()],
+            is_qat=recipe_type.is_qat,
+            # Lists, as in ExecuTorch's Neutron recipes, so that callers can append to them.
+            post_prepare_passes=[],
+            pre_convert_passes=[],
+            post_convert_passes=[],
+        ),
         lowering_recipe=LoweringRecipe(
             partitioners=partitioners,
             edge_manager_transform_passes=[_no_passes],

@@ -86,7 +86,7 @@ def quantize(plan: Plan, job: Job) -> GraphModule:
     if trains:
         graph = run_graph_passes("post_train_passes", config.post_train_passes, graph)
     else:
-        more = others.calibration_inputs_fn if not is_qat else None
+        more = None if is_qat or plan.calibrates_on_recipe_alone else others.calibration_inputs_fn
         feed.calibrate(graph, reference, _called_late(more))
         graph = run_graph_passes("post_calibration_passes", config.post_calibration_passes, graph)
     graph = run_graph_passes("pre_convert_passes", others.pre_convert_passes, graph)

@@ -1,6 +1,7 @@
 """Puts `quantize` and `lower` into an `ExportSession`."""
 
 import copy
+import dataclasses
 import logging
 from collections.abc import Callable
 from typing import Any
@@ -135,7 +136,11 @@ def _job(
         )
     check_inputs_match(specs, examples[0], f"the example inputs of {method!r}")
     train_fn = plan.config.value_for("train_fn", method) if plan.recipe_type.is_qat else None
-    feed = Feed(plan.config, method, names, examples, findings, train_fn)
+    config = plan.config
+    if plan.calibrates_on_recipe_alone:
+        samples = plan.recipe.quantization_recipe.calibration_inputs_fn
+        config = dataclasses.replace(config, get_calibration_inputs_fn=lambda _: samples())
+    feed = Feed(config, method, names, examples, findings, train_fn)
     return Job(method, model, examples[0], feed, findings)
 
 

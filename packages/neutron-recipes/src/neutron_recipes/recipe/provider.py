@@ -9,7 +9,7 @@ from executorch.export import (
     RecipeType,
 )
 
-from neutron_recipes.errors import ConfigTypeError
+from neutron_recipes.errors import ConfigTypeError, MissingConfigError
 from neutron_recipes.options.config import check_config
 from neutron_recipes.options.recipe_type import BACKEND_NAME, NXPRecipeType
 from neutron_recipes.pipeline.plan import new_recipe
@@ -32,8 +32,9 @@ class NXPRecipeProvider(BackendRecipeProvider):
     def create_recipe(self, recipe_type: RecipeType, **kwargs: Any) -> ExportRecipe | None:
         if not isinstance(recipe_type, NXPRecipeType):
             return None
-        if set(kwargs) != {NEUTRON_RECIPE_CONFIG_KEY}:
-            raise ConfigTypeError(
+        is_missing = kwargs.get(NEUTRON_RECIPE_CONFIG_KEY) is None
+        if is_missing or len(kwargs) > 1:
+            raise (MissingConfigError if is_missing else ConfigTypeError)(
                 f"A Neutron recipe takes one option, {NEUTRON_RECIPE_CONFIG_KEY}="
                 f"NeutronRecipeConfig(...), which holds all others; got {sorted(kwargs)}."
             )
