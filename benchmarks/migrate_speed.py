@@ -4,6 +4,7 @@ Needs ExecuTorch 1.5 and ruff to be installed. ExecuTorch is only read, never im
 """
 
 import argparse
+import multiprocessing
 import resource
 import shutil
 import subprocess
@@ -62,13 +63,18 @@ def seconds_on_a_copy(command: Sequence[str], tree: Tree, folder: Path) -> float
     return seconds
 
 
-def file_seconds(data: bytes) -> float:
-    """The CPU time of migrating one file in this process, so without start-up."""
+def _migrate_once(data: bytes) -> float:
     start = time.process_time()
     outcome = run_job(Job("one.py", data, Options()))
     if not outcome.findings.calls_rewritten:
-        sys.exit(f"Nothing was migrated: {outcome.findings.diagnostics}")
+        raise RuntimeError(f"Nothing was migrated: {outcome.findings.diagnostics}")
     return time.process_time() - start
+
+
+def file_seconds(data: bytes) -> float:
+    """The CPU time of migrating one file, in a fresh fork of this process: so without start-up."""
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        return pool.apply(_migrate_once, (data,))
 
 
 def main() -> None:
@@ -83,6 +89,7 @@ def main() -> None:
     many = {Path(f"copy{i}", name): data for i in range(10) for name, data in tests.items()}
     module = b"\n".join(data for data in old.values() if b"__future__" not in data)
     check, lines = (*MIGRATE, "--check"), module.count(b"\n")
+    _migrate_once(next(data for data in old.values() if b"to_quantized_edge_program(" in data))
 
     with TemporaryDirectory() as scratch:
         copy = Path(scratch, "tree")

@@ -41,12 +41,12 @@ def test_a_file_that_python_rejects(data, code, line):
 
 
 def test_output_that_does_not_parse_is_discarded(monkeypatch):
-    monkeypatch.setattr("neutron_migrate.rewrite.calls.render", lambda *_: "(")
+    monkeypatch.setattr("neutron_migrate.text.directives.render", lambda *_: "(")
     assert_unchanged(BEFORE, "NM905")
 
 
 def test_a_crash_is_a_failure_of_that_file(monkeypatch):
-    monkeypatch.delattr("neutron_migrate.rewrite.uses.to_recipe")
+    monkeypatch.delattr("neutron_migrate.rewrite.editing.to_recipe")
     assert_unchanged(BEFORE, "NM905")
 
 

@@ -202,6 +202,8 @@ def test_comments_follow_their_arguments():
                 True
             ),  # flag
             delegate_to_npu=True,  # other flag
+            # use_profiling=True,
+            # above what is dropped
             train_fn=None,  # dropped
             # above the target
             target=  # after the sign
@@ -217,6 +219,7 @@ def test_comments_follow_their_arguments():
             # True for now
             # other flag
             {QAT},  # flag
+            # use_profiling=True,
             NeutronRecipeConfig(
                 (  # in_brackets
                     s
@@ -224,10 +227,82 @@ def test_comments_follow_their_arguments():
                 # above the target
                 # after the sign
                 target="#1",  # last
-            ),  # dropped
+            ),
             # closing
         )  # outside
         """,
+    )
+
+
+def test_a_comment_on_a_line_of_several_arguments_outlives_the_last():
+    result, _ = migrate(f"{IMPORT_EDGE}\n{EDGE}(\n  m, s, train_fn=None  # the net\n)\n")
+    assert b"NeutronRecipeConfig(s),  # the net\n" in result
+
+
+@pytest.mark.parametrize(
+    ("binding", "is_passed"),
+    [("from fit import train", True), ("train = make()", True), ("def train(m): pass", False)],
+)
+def test_an_idle_train_fn_is_kept_if_its_name_would_be_left_unused(binding, is_passed):
+    result, _ = migrate(f"{IMPORT_EDGE}\n{binding}\n{EDGE}(m, s, train_fn=train)\n")
+    assert (b"train_fn=train" in result) == is_passed
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("m, s, ...", f"m, {PTQ}, NeutronRecipeConfig(s, ...)"),
+        ("m, s, out, ...", f"m, {PTQ}, NeutronRecipeConfig(s, ..., intermediates_dir=out)"),
+        ("m, s, ..., use_qat=True", f"m, {QAT}, NeutronRecipeConfig(s, ...)"),
+        ("m, ..., use_qat=True", f"m, {QAT}, NeutronRecipeConfig(...)"),
+        ("..., s", f"..., {PTQ}, NeutronRecipeConfig(s)"),
+    ],
+)
+def test_an_ellipsis_stands_for_more_options(before, after):
+    assert_program_arguments(before, after)
+
+
+@pytest.mark.parametrize("arguments", ["...", "..., use_qat=True", "m, s, ..., True"])
+def test_an_ellipsis_that_hides_positions(arguments):
+    assert_points_at_legacy(f"{IMPORT_EDGE}\n{EDGE}({arguments})\n", "NM101")
+
+
+def test_an_ellipsis_needs_no_change_for_legacy():
+    assert_points_at_legacy(f"{IMPORT_EDGE}\n{EDGE}(m, s, ..., use_qat=q)\n", to="legacy")
+
+
+def test_keep_old_bytes():
+    assert_migrates(
+        f"{IMPORT_EDGE}\n{EDGE}(m, s, target=t)\n",
+        f"{IMPORT_LOWER}\nlower_model(m, {PTQ}, "
+        "NeutronRecipeConfig(s, target=t, keep_old_bytes=True))\n",
+        keep_old_bytes=True,
+        line_length=200,
+    )
+
+
+@pytest.mark.parametrize("directive", ["# noqa: F821", "# type: ignore[name-defined]  # why"])
+def test_a_directive_follows_the_names_that_it_covered(directive):
+    assert_migrates(
+        f"{IMPORT_EDGE}\nx = {EDGE}(m, (1, 8), target=chip)  {directive}\n",
+        f"""
+        {IMPORT_LOWER}
+        x = lower_model(  {directive}
+            m,  {directive}
+            {PTQ},
+            NeutronRecipeConfig(
+                (1, 8),
+                target=chip,  {directive}
+            ),
+        )
+        """,
+    )
+
+
+def test_a_directive_does_not_make_a_call_wrap():
+    directive = f"  # noqa: F821 {'because ' * 9}because\n"
+    assert_migrates(
+        f"{IMPORT_EDGE}\n{EDGE}(m, s){directive}", f"{IMPORT_LOWER}\n{LOWER}{directive}"
     )
 
 

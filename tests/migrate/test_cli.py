@@ -2,6 +2,7 @@ import errno
 import io
 import json
 import os
+import signal
 import subprocess
 import sys
 from concurrent.futures.process import BrokenProcessPool
@@ -9,28 +10,16 @@ from pathlib import Path
 
 import pytest
 
-from migrate.helpers import AFTER, BEFORE, EDGE, IMPORT_EDGE, LOWER, OLD
+from migrate.helpers import AFTER, BEFORE, EDGE, IMPORT_EDGE, LOWER, OLD, write
 from neutron_migrate import __version__
 from neutron_migrate.cli import main
-from neutron_migrate.project.files import SIZE_LIMITS
-from neutron_migrate.project.settings import configured_line_length
+from neutron_migrate.project.files import SIZE_LIMIT
 
 VALUE = f"{IMPORT_EDGE}\ng = {EDGE}\n"
 NOTEBOOK = json.dumps({"cells": [{"cell_type": "code", "source": VALUE}]})
 
 
-@pytest.fixture(autouse=True)
-def _in_an_empty_repository(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / ".git").mkdir()
-    configured_line_length.cache_clear()
-
-
-def write(path: str, text: str = BEFORE) -> Path:
-    file = Path(path)
-    file.parent.mkdir(parents=True, exist_ok=True)
-    file.write_bytes(text.encode())
-    return file
+pytestmark = pytest.mark.usefixtures("repository")
 
 
 def migrated() -> set[str]:
@@ -48,6 +37,8 @@ def feed(monkeypatch, text: str) -> None:
         (["a.py", "-"], "- cannot be combined"),
         (["a.py", "--from-version", "0.6"], "invalid choice"),
         (["a.py", "--exclude", "a\\"], "--exclude"),
+        (["a.py", "--from", "tflite"], "invalid choice"),
+        (["a.py", "--from", "executorch-recipes", "--to", "legacy"], "excludes --to legacy"),
     ],
 )
 def test_a_wrong_call_does_nothing(arguments, cause, capsys):
@@ -67,7 +58,8 @@ def test_check_then_write_then_nothing_to_do(capsys):
 
     assert main(["."]) == 0
     out, err = capsys.readouterr()
-    note, summary = err.splitlines()
+    note, bytes_note, summary = err.splitlines()
+    assert bytes_note.startswith("note: NM003 recipes repair")
     assert note.startswith("note: NM001 1 call calibrates on random noise.")
     assert (out, summary) == ("", "1 of 2 files changed, 1 of 1 call rewritten.")
     assert migrated() == {"a.py"}
@@ -110,7 +102,7 @@ def test_json(capsys):
     assert main(["--format", "json", "--diff", "."]) == 1
     report = json.loads(capsys.readouterr().out)
     assert f"+{LOWER}\n" in report.pop("diffs")["a.py"]
-    assert [note["code"] for note in report.pop("notes")] == ["NM001"]
+    assert [note["code"] for note in report.pop("notes")] == ["NM001", "NM003"]
     assert report == {
         "version": 1,
         "written": False,
@@ -205,7 +197,7 @@ def test_modes_and_links_are_kept(capsys):
 
 def test_bad_files_do_not_stop_the_rest(capsys):
     write("a.py", f"{BEFORE}(")
-    os.truncate(write("b.py"), SIZE_LIMITS["python"] + 1)
+    os.truncate(write("b.py"), SIZE_LIMIT + 1)
     Path("c.py").symlink_to("nowhere")
     os.mkfifo("d.py")
     write("e.py")
@@ -216,7 +208,7 @@ def test_bad_files_do_not_stop_the_rest(capsys):
 
 
 def test_standard_input_has_the_same_limit(monkeypatch, capsys):
-    feed(monkeypatch, " " * (SIZE_LIMITS["python"] + 1))
+    feed(monkeypatch, " " * (SIZE_LIMIT + 1))
     assert main(["-"]) == 2
     assert "NM903 the file is over the limit of 10 MB" in capsys.readouterr().err
 
@@ -251,63 +243,47 @@ def test_a_failed_write_loses_nothing(error, status, message, monkeypatch, capsy
     assert {path.name: path.read_text() for path in Path("src").iterdir()} == {"a.py": BEFORE}
 
 
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
+def test_a_request_to_stop_leaves_no_temporary_file(name):
+    write("src/a.py")
+    script = (
+        "import os, signal, sys, neutron_migrate.cli as c\n"
+        f"signal.signal(signal.{name}, signal.SIG_DFL)\n"
+        f"os.fsync = lambda _: signal.raise_signal(signal.{name})\n"
+        "sys.exit(c.main(['src']))"
+    )
+    assert python("-c", script).returncode == 128 + getattr(signal, name)
+    assert {path.name: path.read_text() for path in Path("src").iterdir()} == {"a.py": BEFORE}
+
+
+def test_keep_old_bytes_replaces_the_closing_note(report):
+    write("a.py")
+    write("b.py")
+    assert report("--check", ".")["remarks"].count((None, "NM003")) == 1
+    assert (None, "NM003") not in report("--check", "--to=legacy", ".")["remarks"]
+    assert (None, "NM003") not in report("--keep-old-bytes", ".")["remarks"]
+    assert "NeutronRecipeConfig(s, keep_old_bytes=True)" in Path("b.py").read_text()
+
+
+def test_from_is_still_short_for_from_version():
+    file = write("a.py", f"{IMPORT_EDGE}\n{EDGE}(m, input_shape=s)\n")
+    assert main(["--from", "0.7.0", "a.py"]) == 0
+    assert file.read_text() == AFTER
+
+
+def test_a_note_has_a_place_and_leaves_the_status_alone(capsys):
+    write("CHANGES.md", f"# 2.0\nWe left {OLD}.\n")
+    assert main(["."]) == 0
+    assert capsys.readouterr().out.startswith("CHANGES.md:2:39: NM008 ")
+    assert main(["--format=github", "."]) == 0
+    assert capsys.readouterr().out.startswith("::notice file=CHANGES.md,line=2,")
+
+
 def test_an_edit_made_meanwhile_is_not_overwritten(monkeypatch):
     file = write("a.py")
     monkeypatch.setattr(os, "fsync", lambda _: file.write_text("edited"))
     assert main(["a.py"]) == 2
     assert file.read_text() == "edited"
-
-
-@pytest.mark.parametrize(
-    "user",
-    [
-        f"from pkg.util import (\n    a,  # (first)\n    {EDGE},\n)",
-        f"from .util import {EDGE}",
-        f"from pkg.util import *\n{EDGE}(m, s)",
-        f"import pkg.util as u\nu.{EDGE}(m, s)",
-    ],
-)
-def test_a_name_that_another_file_borrows_is_kept(user, capsys):
-    write("pkg/util.py")
-    write("other/util.py")
-    write("pkg/user.py", user)
-    assert main(["."]) == 1
-    assert "pkg/util.py:1:63: NM103" in capsys.readouterr().out
-    assert Path("pkg/util.py").read_text() == f"from neutron_legacy import {EDGE}\n{AFTER}"
-    assert migrated() == {"other/util.py"}
-
-
-def test_a_star_beside_a_named_import_borrows_nothing():
-    write("util.py")
-    write("user.py", f"from util import *\n{BEFORE}")
-    assert main(["."]) == 0
-
-
-@pytest.mark.parametrize(
-    "user", [f"patch('util.{EDGE}')", f"patch.object(util, '{EDGE}')", f"util.{EDGE} = fake"]
-)
-def test_a_call_that_another_file_mocks_is_kept(user):
-    write("util.py")
-    write("test_util.py", user)
-    assert main(["."]) == 1
-    assert Path("util.py").read_text() == BEFORE.replace(OLD, "neutron_legacy")
-
-
-@pytest.mark.parametrize(
-    ("name", "settings", "is_wrapped"),
-    [
-        ("pyproject.toml", "[tool.ruff]\nline-length = 60", True),
-        ("pyproject.toml", "[tool.black]\nline-length = 60", True),
-        ("ruff.toml", "line-length = 60", True),
-        ("setup.cfg", "[flake8]\nmax-line-length = 60", True),
-        ("pyproject.toml", "[broken", False),
-    ],
-)
-def test_the_projects_line_length(name, settings, is_wrapped):
-    write(name, settings)
-    file = write("src/a.py")
-    assert main(["src"]) == 0
-    assert ("lower_model(\n" in file.read_text()) == is_wrapped
 
 
 def test_progress_is_shown_on_a_terminal(monkeypatch, capsys):
@@ -333,10 +309,13 @@ def test_enough_work_for_several_processes():
     assert all(file.read_text() == AFTER + padding for file in files)
 
 
-@pytest.mark.parametrize(("text", "loads_libcst"), [(AFTER, False), (BEFORE, True)])
-def test_only_what_is_needed_is_imported(text, loads_libcst):
+@pytest.mark.parametrize(
+    ("text", "flags", "loads_libcst"),
+    [(AFTER, [], False), (BEFORE, ["--check"], False), (BEFORE, [], True)],
+)
+def test_only_what_is_needed_is_imported(text, flags, loads_libcst):
     write("a.py", text)
-    script = "import sys, neutron_migrate.cli as c; c.main(['.']); print(*sys.modules)"
+    script = f"import sys, neutron_migrate.cli as c; c.main({[*flags, '.']}); print(*sys.modules)"
     modules = set(python("-c", script).stdout.split())
     assert ("libcst" in modules) == loads_libcst
     assert not modules & {"torch", "executorch", "neutron_recipes", "neutron_legacy"}

@@ -11,12 +11,15 @@ from migrate.helpers import (
     EDGE,
     IMPORT_EDGE,
     IMPORT_LOWER,
+    KEEP_EDGE,
     LOWER,
     OLD,
     assert_migrates,
     assert_points_at_legacy,
     assert_unchanged,
+    labels,
     migrate,
+    notes,
 )
 from neutron_migrate.model.diagnostics import Code
 
@@ -40,6 +43,7 @@ SKIP = "# neutron-migrate: skip"
         (f"import {OLD} as p\nreload(p)", "NM202"),
         (f"import {OLD}\nif fake: executorch = fake\n{OLD}.{CALL}", "NM104"),
         (f"importlib.import_module('{OLD}')", "NM206"),
+        ("importlib.import_module(f'{package}.executorch_pipeline')", "NM206"),
         (f'"""\n>>> {IMPORT_EDGE}\n"""', "NM206"),
         (f"from .executorch_pipeline import {EDGE}\n{CALL}", "NM206"),
         (f'"""\n>>> from neutron_legacy import {EDGE}\n"""', "NM206"),
@@ -94,7 +98,11 @@ def test_a_pragma_in_a_string_is_text():
     ],
 )
 def test_the_name_stays_available_beside_a_rewritten_call(use, code):
-    assert_migrates(f"{BEFORE}{use}\n", f"from neutron_legacy import {EDGE}\n{AFTER}{use}\n", code)
+    # Linters do not see a use inside a string.
+    legacy = (
+        KEEP_EDGE if code == "NM106" and "=}" not in use else f"from neutron_legacy import {EDGE}"
+    )
+    assert_migrates(f"{BEFORE}{use}\n", f"{legacy}\n{AFTER}{use}\n", code)
 
 
 def test_a_message_that_names_the_function_is_no_use_of_it():
@@ -134,7 +142,7 @@ def test_a_value_reached_through_the_module():
 
 def test_re_exports_that_are_also_called():
     legacy = f"from neutron_legacy import {EDGE}"
-    assert_migrates(BEFORE, f"{legacy}\n{AFTER}", "NM103", is_package_init=True)
+    assert_migrates(BEFORE, f"{KEEP_EDGE}\n{AFTER}", "NM103", is_package_init=True)
     assert_migrates(
         f"{IMPORT_EDGE} as {EDGE}\n{CALL}\n",
         f"{legacy}\n{AFTER}".replace(EDGE, f"{EDGE} as {EDGE}"),
@@ -162,6 +170,8 @@ def test_a_spy_keeps_its_module_while_the_call_is_rewritten():
 def test_a_spy_on_the_quantization_step_from_its_own_module():
     spy = "kgb.spy_on(calibrate_and_quantize, call_original=True)\n"
     assert_migrates(BEFORE + spy, AFTER + spy, "NM201")
+    assert_unchanged(AFTER + spy, "NM201")
+    assert_unchanged(f"{spy}calibrate_and_quantize(m, data, q)\n", exports_elsewhere=True)
 
 
 def test_specs_stay_executorchs_while_executorch_receives_them():
@@ -174,7 +184,46 @@ def test_specs_stay_executorchs_while_executorch_receives_them():
         "run(ModelInputSpec(s))\n"
     )
     assert_unchanged(code, "NM207")
-    assert_migrates(code, code.replace(OLD, "neutron_recipes"), is_in_executorch_tests=True)
+    assert b"neutron_recipes import ModelInputSpec" in migrate(code, is_in_executorch_tests=True)[0]
+
+
+@pytest.mark.parametrize(
+    ("function", "stays"),
+    [
+        ("load", True),
+        ("lambda specs: creator.samples(specs)", True),
+        ("lambda specs: [torch.ones(spec.shape) for spec in specs]", False),
+        ("get_random_calibration_inputs", False),
+    ],
+)
+def test_a_callback_may_pass_our_specs_to_executorch(function, stays):
+    helper = "from executorch.backends.nxp.tests import dataset_creator"
+    _, findings = migrate(f"{helper}\n{IMPORT_EDGE}\n{EDGE}(m, s, [], {function})\n")
+    assert (findings.calls_rewritten, labels(findings)) == ((0, ["NM207"]) if stays else (1, []))
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        f"x = 1\n# See {OLD}.",
+        f'x = 1\n"""Replaces {OLD}."""',
+        "x = 1\npath = 'tests/executorch_pipeline.py'",
+        "import util\nutil.executorch_pipeline.run()",
+        f"{IMPORT_EDGE}\n{CALL}  # as executorch_pipeline does",
+    ],
+)
+def test_any_other_mention_gets_a_note(code):
+    _, findings = migrate(code)
+    assert (labels(findings), notes(findings)) == ([], [("NM008", 2)])
+
+
+def test_the_old_module_in_use_is_no_mere_mention():
+    code = (
+        f"from {OLD.replace('.executorch_p', ' import executorch_p')}\nexecutorch_pipeline.{CALL}\n"
+    )
+    for _ in range(2):
+        code, findings = migrate(code, to="legacy")
+        assert findings.diagnostics == []
 
 
 def test_columns_count_characters():

@@ -1,4 +1,4 @@
-"""Notebooks and Markdown."""
+"""Notebooks, Markdown and reStructuredText."""
 
 import json
 from textwrap import indent
@@ -15,6 +15,8 @@ from migrate.helpers import (
     OLD,
     assert_migrates,
     assert_unchanged,
+    migrate,
+    notes,
 )
 
 CALL = f"{EDGE}(m, s)"
@@ -36,7 +38,9 @@ def notebook(*sources: str, as_lines: bool = True, **dump) -> str:
 
 @pytest.mark.parametrize("text", ['{"cells": [', "[]", '{"worksheets": []}', '{"cells": [{}]}'])
 def test_a_broken_notebook(text):
-    assert_unchanged(text, "NM901", path="a.ipynb")
+    assert_unchanged(
+        text.replace("[", f'["{OLD}", 1, [', 1).replace("]", "]]", 1), "NM901", path="a.ipynb"
+    )
 
 
 @pytest.mark.parametrize("cell", [f"%%bash\n{BEFORE}", f"!python -m {OLD}", f"{BEFORE}if"])
@@ -85,7 +89,7 @@ def test_a_call_that_cannot_be_edited_keeps_its_function(cell):
         "NM106",
         path="a.ipynb",
     )
-    assert (findings.diagnostics[0].cell, findings.diagnostics[0].line) == (3, 2)
+    assert [(d.cell, d.line) for d in findings.diagnostics if not d.code.is_note] == [(3, 2)]
 
 
 def test_a_legacy_import_in_a_cell_that_does_not_parse():
@@ -106,20 +110,54 @@ def test_a_call_in_a_cell_above_its_imports():
     )
 
 
+def test_mentions_in_prose_cells_and_outputs():
+    _, findings = migrate(notebook("x = 1"), path="a.ipynb")
+    assert [(found.code.label, found.cell) for found in findings.diagnostics] == [
+        ("NM008", 1),
+        ("NM008", 2),
+    ]
+
+
 @pytest.mark.parametrize(
-    "page",
+    ("path", "page", "line"),
     [
-        f"Use `{IMPORT_EDGE}`.\n",
-        f"```diff\n{BEFORE}```\n",
-        f"````text\n```python\n{BEFORE}```\n````\n",
-        f"<!-- neutron-migrate: skip-file -->\n```python\n{BEFORE}```\n",
+        ("a.md", f"Use `{IMPORT_EDGE}`.\n", 1),
+        ("a.md", f"- a\n    - See {OLD}.\n", 2),
+        ("a.md", f"```diff\n-{BEFORE}```\n", 2),
+        ("a.md", f"```sh\n# {IMPORT_EDGE}\n```\n", 2),
+        ("a.md", f":::{{note}}\nSee {OLD}.\n:::\n", 2),
+        ("a.rst", f"Title\n=====\nSee :mod:`{OLD}`.\n", 3),
     ],
 )
-def test_markdown_that_is_left(page):
-    assert_unchanged(page, path="a.md")
+def test_prose_gets_a_note(path, page, line):
+    assert notes(assert_unchanged(page, path=path)) == [("NM008", line)]
 
 
-@pytest.mark.parametrize("block", [f"```pycon\n>>> {IMPORT_EDGE}\n```", f"```\n{BEFORE}```"])
+@pytest.mark.parametrize(
+    ("path", "page"),
+    [
+        ("a.md", f"<!-- neutron-migrate: skip-file -->\n{OLD}\n```python\n{BEFORE}```\n"),
+        ("a.rst", f".. neutron-migrate: skip-file\n\n{OLD}::\n\n{indent(BEFORE, '  ')}"),
+        ("a.sh", f"# neutron-migrate: skip-file\npython -m {OLD}\n"),
+    ],
+)
+def test_a_page_can_opt_out(path, page):
+    findings = assert_unchanged(page, path=path)
+    assert (findings.diagnostics, findings.opted_out) == ([], 1)
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        f"```pycon\n>>> {IMPORT_EDGE}\n```",
+        f"```\n{BEFORE}```",
+        f"```text\n{BEFORE}```",
+        f"```bash\npython - <<EOF; {BEFORE}EOF\n```",
+        f"```{{code-block}} console\n$ python -m {OLD}\n```",
+        f"\n{indent(BEFORE, '    ')}",
+        f"<pre><code>\n{BEFORE}</code></pre>",
+    ],
+)
 def test_a_block_that_is_not_plain_python_is_reported(block):
     findings = assert_unchanged(f"# Title\n\n{block}\n", "NM206", path="a.md")
     assert findings.diagnostics[0].line == 4
@@ -155,3 +193,68 @@ def test_each_block_imports_what_it_needs():
         path="a.md",
     )
     assert (findings.diagnostics[0].line, findings.diagnostics[0].column) == (7, 5)
+
+
+# Each a kind of file, what comes before the code, its margin, and what comes after it.
+BLOCKS = [
+    ("a.md", "```{code-block} python\n", "", "```\n"),
+    ("a.md", "```{code-block} python\n:linenos:\n:caption: A\n\n", "", "```\n"),
+    ("a.md", "```{code-cell}\n:tags: [hide-input]\n", "", "```\n"),
+    ("a.md", "```{code-cell} ipython3\n---\ntags: [a]\nb:\n  c: (\n---\n", "", "```\n"),
+    ("a.md", "```{testcode}\n", "", "```\n"),
+    ("a.md", ":::{code-block} python\n:name: a\n", "", ":::\n"),
+    ("a.md", "````{note}\nText\n```python\n", "", "```\n````\n"),
+    ("a.md", "::::{tab-set}\n:::{tab-item} A\n```python\n", "", "```\n:::\n::::\n"),
+    ("a.md", "````markdown\n```python\n", "", "```\n````\n"),
+    ("a.md", "```{eval-rst}\n.. code-block:: python\n\n", "   ", "```\n"),
+    ("a.md", "<details>\n<summary>More</summary>\n```python\n", "", "```\n</details>\n"),
+    ("a.md", "- a\n  - b\n\n          ```python\n", " " * 10, "          ```\n"),
+    ("a.md", "1. a\n   ```python\n", " " * 7, "   ```\n"),
+    ("a.md", "Text\n\t```python\n", "\t", "\t```\n"),
+    ("a.mdx", ":::tip\n```py showLineNumbers\n", "", "```\n:::\n"),
+    ("a.qmd", "```{python}\n#| echo: true\n", "", "```\n"),
+    ("a.rst", ".. code-block:: python\n\n", "   ", "\nText\n"),
+    ("A.RST", ".. Code-Block:: Python\n\t:caption: A\n\t  long one\n\t:linenos:\n\n", "\t", "\n"),
+    ("a.rst", ".. code:: python3\n", "  ", ""),
+    ("a.rst", "For example::\n\n", "    ", "\n"),
+    ("a.rst", ".. note::\n\n   Text\n\n   .. testcode::\n\n", " " * 6, "\n   Text\n"),
+    ("a.rst", "#. First::\n\n", " " * 5, "\n   Text\n"),
+    ("a.rst", "- .. sourcecode:: py\n\n", " " * 5, "\n  Text\n"),
+]
+
+
+@pytest.mark.parametrize(("path", "opening", "margin", "closing"), BLOCKS)
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_later_block_uses_an_earlier_ones_import(path, opening, margin, closing, newline):
+    def page(*codes: str) -> str:
+        blocks = (opening + indent(f"{code}\n", margin) + closing for code in codes)
+        return "\n".join(blocks).replace("\n", newline)
+
+    findings = assert_migrates(
+        page(f"{IMPORT_EDGE}\n\nx = 1", f"if x:\n    {CALL}"),
+        page(f"{IMPORT_LOWER}\n\nx = 1", f"if x:\n    {LOWER}"),
+        path=path,
+    )
+    assert findings.diagnostics == []
+
+
+@pytest.mark.parametrize(
+    "later",
+    [f"    {CALL}", f"<pre>{CALL}</pre>", f"```{{doctest}}\n>>> {CALL}\n```", f">>> {CALL}"],
+)
+def test_a_block_that_is_not_rewritten_keeps_its_function(later):
+    page = f"```python\n{IMPORT_EDGE}\n```\n\n{later}\n"
+    assert_migrates(page, page.replace(OLD, "neutron_legacy"), "NM106", path="a.md")
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        f"Text\n\n>>> {IMPORT_EDGE}\n",
+        f"Text::\n\n   >>> {IMPORT_EDGE}\n",
+        f".. code-block:: bash\n\n   python -m {OLD}\n",
+        f".. highlight:: sh\nText::\n   {IMPORT_EDGE}\n",
+    ],
+)
+def test_rst_that_is_not_plain_python_is_reported(page):
+    assert assert_unchanged(page, "NM206", path="a.rst").diagnostics[0].line == 3

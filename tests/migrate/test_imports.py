@@ -11,6 +11,7 @@ from migrate.helpers import (
     assert_migrates,
     assert_points_at_legacy,
     assert_unchanged,
+    migrate,
 )
 
 PACKAGE = "executorch.backends.nxp.tests"
@@ -117,11 +118,68 @@ def test_an_inner_name_that_does_not_hide_the_import(template):
     )
 
 
-def test_both_branches_of_a_fallback_import():
-    assert_migrates(
-        f"try:\n {IMPORT_EDGE}\nexcept ImportError:\n from neutron_legacy import {EDGE}\n{CALL}\n",
-        f"try:\n {IMPORT_LOWER}\nexcept ImportError:\n {IMPORT_LOWER}\n{LOWER}\n",
-    )
+@pytest.mark.parametrize(
+    ("first", "second"), [("neutron_legacy", OLD), (OLD, "neutron_legacy")], ids=["new", "old"]
+)
+def test_a_fallback_with_equal_branches_is_removed(first, second):
+    code = f"""
+        def f():
+            try:
+                # why
+                from {first} import {EDGE}
+            except (ImportError, ModuleNotFoundError):  # older
+                from {second} import {EDGE}  # type: ignore[no-redef]
+            {CALL}
+        """
+    start = "def f():\n    # why\n    "
+    assert_migrates(code, f"{start}{IMPORT_LOWER}\n    {LOWER}\n")
+    assert_migrates(code, f"{start}from neutron_legacy import {EDGE}\n    {CALL}\n", to="legacy")
+
+
+@pytest.mark.parametrize("more", ["\n import fallback", "\n warn()", "\nelse:\n ok()"])
+def test_a_fallback_that_does_more_stays(more):
+    template = f"try:\n IMPORT\nexcept ImportError:\n IMPORT{more}\nCALL\n"
+    result, _ = migrate(template.replace("IMPORT", IMPORT_EDGE).replace("CALL", CALL))
+    assert result.count(IMPORT_LOWER.encode()) == 2
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "OLD\nfrom executorch.exir import a\nNEW\nfrom torch import b",
+        "import torch\nOLD\nfrom kgb import (\n    a,\n)  # why\nNEW\n\nfrom app import b",
+        "from executorch.a import a\nOLD\nimport kgb\nNEW\nimport numpy",
+        "import torch\n\nOLD\n\nfrom executorch.exir import a\nNEW\n",
+        "OLD\nNEW\nfrom lib import a\nfrom executorch.exir import b",
+        "OLD\nNEW\nfrom executorch.exir import *",
+        "# Must come first.\nOLD\nNEW\nfrom executorch.exir import a",
+        "OLD\nNEW\n# isort: split\nfrom executorch.exir import a",
+    ],
+)
+def test_a_new_import_takes_its_place_in_a_sorted_block(template):
+    before = template.replace("\nNEW", "").replace("OLD", IMPORT_EDGE)
+    after = template.replace("OLD\n\n", "").replace("OLD\n", "").replace("NEW", IMPORT_LOWER)
+    assert_migrates(f"{before}\n{CALL}\n", f"{after}\n{LOWER}\n")
+
+
+def test_names_are_sorted_as_in_the_rest_of_the_file():
+    other = "from app import helper, Model\n"
+    new = "from neutron_recipes import lower_model, NeutronRecipeConfig, NXPRecipeType"
+    assert_migrates(f"{other}{IMPORT_EDGE}\n{CALL}\n", f"{other}{new}\n{LOWER}\n")
+
+
+@pytest.mark.parametrize(
+    ("comment", "marked"),
+    [
+        ("# noqa: E402", "# noqa: E402, F401"),
+        ("# noqa", "# noqa"),
+        ("# why", "# noqa: F401  # why"),
+    ],
+)
+def test_an_import_that_only_other_files_use_is_marked(comment, marked):
+    code = f"from neutron_legacy import {EDGE}  {comment}\n{CALL}\n"
+    result, _ = migrate(code, imported_elsewhere=frozenset({EDGE}))
+    assert result.decode().splitlines()[0] == f"from neutron_legacy import {EDGE}  {marked}"
 
 
 def test_names_in_use_are_not_shadowed():
@@ -209,7 +267,7 @@ def test_helpers_reached_through_the_module_or_a_star():
         (f"from {PACKAGE} import executorch_pipeline as p, x", f"from {PACKAGE} import x", "p"),
         (
             "from executorch.backends import nxp",
-            "from executorch.backends import nxp",
+            "from executorch.backends import nxp  # noqa: F401",
             "nxp.tests.executorch_pipeline",
         ),
     ],
@@ -222,9 +280,7 @@ def test_a_dotted_import_stays_while_its_package_is_needed():
     use = "executorch.exir.to_edge(x)\n"
     assert_migrates(f"import {OLD}\n{OLD}.{CALL}\n{use}", f"import {OLD}\n{AFTER}{use}", "NM202")
     own = "import executorch.exir\n"
-    assert_migrates(
-        f"import {OLD}\n{own}{OLD}.{CALL}\n{use}", f"{IMPORT_LOWER}\n{own}{LOWER}\n{use}"
-    )
+    assert_migrates(f"import {OLD}\n{own}{OLD}.{CALL}\n{use}", f"{own}{AFTER}{use}")
 
 
 def test_a_star_stays_while_it_may_supply_other_names():

@@ -142,7 +142,7 @@ def test_to_legacy_names_the_arguments_that_moved():
         {PROGRAM}(
             m,
             s,
-            use_qat=qat,  # new
+            use_qat=qat,
         )
         """,
         from_version="1.3",

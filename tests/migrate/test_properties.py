@@ -1,5 +1,6 @@
 """Generated calls are run before and after, against modules that record what they receive."""
 
+import ast
 import builtins
 import re
 from types import SimpleNamespace
@@ -124,6 +125,21 @@ def programs(draw) -> bytes:
     return f"from {OLD} import {function}\nresult = {function}({text})\n".encode()
 
 
+def comments(code: bytes) -> list[bytes]:
+    found = re.findall(rb"#.*", code)
+    assert len(found) == len(set(found))
+    return found
+
+
+def dropped(before: bytes, after: bytes) -> int:
+    """How many options are gone. The two flags are not, since they become the recipe type."""
+    old, new = (ast.parse(code).body[-1].value for code in (before, after))
+    names = [*SIGNATURES[old.func.id][0].split()[: len(old.args)], *(k.arg for k in old.keywords)]
+    kept = {node.arg for node in ast.walk(new) if isinstance(node, ast.keyword)}
+    kept |= {"dataset_dir"} if "calibration_data" in kept else set()
+    return len(set(names) - kept - {"model", "input_spec", "use_qat", "delegate_to_npu"})
+
+
 @settings(max_examples=400, derandomize=True, deadline=None, database=None)
 @given(programs(), st.integers(40, 120))
 def test_a_migrated_call_does_the_same(before, line_length):
@@ -133,5 +149,7 @@ def test_a_migrated_call_does_the_same(before, line_length):
     assert (findings.calls_rewritten, labels(findings)) in [(1, []), (0, ["NM105"])]
     assert OLD.encode() not in after
     assert run(after) == run(before)
-    assert sorted(re.findall(rb"#.*", after)) == sorted(re.findall(rb"#.*", before))
+    assert set(comments(after)) <= set(comments(before))
+    # Only an argument that is dropped may take comments along: those above and beside it.
+    assert len(comments(after)) >= len(comments(before)) - 2 * dropped(before, after)
     assert migrate(after, **options)[0] == after

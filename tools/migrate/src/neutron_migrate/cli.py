@@ -2,25 +2,30 @@
 
 import argparse
 import os
+import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import BrokenExecutor
-from contextlib import closing
+from dataclasses import replace
+from functools import partial
 
 from pathspec import GitIgnoreSpec
 
 from neutron_migrate import __version__
-from neutron_migrate.flags import add_migration_arguments
-from neutron_migrate.model.diagnostics import FileError
-from neutron_migrate.project.borrowers import Borrowers
-from neutron_migrate.project.context import options_for
+from neutron_migrate.documents.kinds import kind_by_name
+from neutron_migrate.flags import add_migration_arguments, options_from
+from neutron_migrate.model.diagnostics import Code, Diagnostic, FileError
 from neutron_migrate.project.discovery import discover
-from neutron_migrate.project.files import read_file, read_stream, replace_file
-from neutron_migrate.project.jobs import Job, Outcome, mentions_old_api, run_job, run_jobs
+from neutron_migrate.project.files import read_stream, replace_file
+from neutron_migrate.project.jobs import Outcome
 from neutron_migrate.project.report import Report, unified_diff
+from neutron_migrate.project.run import migrate_project
+from neutron_migrate.project.signals import stopping_cleanly
+from neutron_migrate.project.survey import File, load, load_others
 
-_INTERRUPTED = 130
+_KILLED_BY_SIGNAL = 128
 _CLEAR_LINE = "\r\x1b[K"
+_OTHER_KIND = Diagnostic(Code.OTHER_KIND, "this file was only searched for the old module's name")
 
 
 def _parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -65,6 +70,13 @@ def _parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         arguments.exclude = GitIgnoreSpec.from_lines(arguments.exclude)
     except ValueError as error:
         parser.error(f"--exclude: {error}")
+    try:
+        options = options_from(
+            arguments.to, arguments.from_version, arguments.source, arguments.keep_old_bytes
+        )
+    except ValueError as error:
+        parser.error(str(error))
+    arguments.options = replace(options, makes_edits=arguments.diff or not arguments.check)
     return arguments
 
 
@@ -73,61 +85,61 @@ def _show_progress(text: str) -> None:
         print(_CLEAR_LINE + text, end="", file=sys.stderr, flush=True)
 
 
-def _record(job: Job, outcome: Outcome, arguments: argparse.Namespace, report: Report) -> None:
-    report.add(outcome)
-    if arguments.diff and outcome.new is not None:
-        report.diffs[job.path] = unified_diff(job.path, job.data, outcome.new)
-
-
 def _migrate_standard_input(arguments: argparse.Namespace, report: Report) -> None:
-    name = arguments.stdin_filename
+    name, options = arguments.stdin_filename, arguments.options
     report.scanned = 1
     try:
         data = read_stream(sys.stdin.buffer, name)
     except FileError as error:
         report.add(Outcome.failure(name, error.diagnostic))
         return
-    job = Job(name, data, options_for(name, arguments.to, arguments.from_version, Borrowers()))
-    outcome = run_job(job) if mentions_old_api(data) else Outcome(name)
-    _record(job, outcome, arguments, report)
+    file = File.of(name, os.path.realpath(name), kind_by_name(name) or "python", data, options)
+    project = [] if name == "-" else [name]
+    others = partial(load_others, project, arguments.exclude, {file.real_path}, options)
+    outcome = migrate_project([file], others, options, _show_progress).get(file, Outcome(name))
+    _record(file, outcome, arguments, report)
     if report.writes:
         # Also after a failure: an editor replaces its buffer with this.
         sys.stdout.buffer.write(data if outcome.new is None else outcome.new)
 
 
-def _scan(arguments: argparse.Namespace, report: Report) -> list[Job]:
+def _migrate_paths(arguments: argparse.Namespace, report: Report) -> None:
     paths = discover(arguments.paths, arguments.exclude)
-    borrowers = Borrowers()
-    relevant = {}
-    for path in paths:
-        if report.scanned % 500 == 0:
-            _show_progress(f"Scanning {report.scanned}/{len(paths)}")
-        report.scanned += 1
+    files = _scan(paths, arguments, report)
+    others = partial(load_others, arguments.paths, arguments.exclude, paths, arguments.options)
+    for file, outcome in migrate_project(files, others, arguments.options, _show_progress).items():
+        if report.writes and outcome.new is not None:
+            try:
+                replace_file(file.path, file.data, outcome.new)
+            except FileError as error:
+                outcome = Outcome.failure(file.path, error.diagnostic)
+        _record(file, outcome, arguments, report)
+
+
+def _scan(paths: Mapping[str, str], arguments: argparse.Namespace, report: Report) -> list[File]:
+    named = {os.path.realpath(path) for path in arguments.paths}
+    files = []
+    for number, (real_path, path) in enumerate(paths.items()):
+        if number % 500 == 0:
+            _show_progress(f"Scanning {number}/{len(paths)}")
         try:
-            data = read_file(path)
+            file = load(path, real_path, arguments.options, is_named=real_path in named)
         except FileError as error:
+            report.scanned += 1
             report.add(Outcome.failure(path, error.diagnostic))
             continue
-        borrowers.read(path, data)
-        if mentions_old_api(data):
-            relevant[path] = data
-    return [
-        Job(path, data, options_for(path, arguments.to, arguments.from_version, borrowers))
-        for path, data in relevant.items()
-    ]
+        if file:
+            report.scanned += 1
+            files.append(file)
+        if real_path in named and (file is None or file.kind == "plain"):
+            report.notes.append((path, _OTHER_KIND))
+    return files
 
 
-def _migrate_paths(arguments: argparse.Namespace, report: Report) -> None:
-    jobs = _scan(arguments, report)
-    with closing(run_jobs(jobs)) as outcomes:
-        for number, (job, outcome) in enumerate(zip(jobs, outcomes, strict=True), 1):
-            _show_progress(f"Migrating {number}/{len(jobs)}")
-            if report.writes and outcome.new is not None:
-                try:
-                    replace_file(job.path, job.data, outcome.new)
-                except FileError as error:
-                    outcome = Outcome.failure(job.path, error.diagnostic)
-            _record(job, outcome, arguments, report)
+def _record(file: File, outcome: Outcome, arguments: argparse.Namespace, report: Report) -> None:
+    report.add(outcome)
+    if arguments.diff and outcome.new is not None:
+        report.diffs[file.path] = unified_diff(file.path, file.data, outcome.new)
 
 
 def _print_report(arguments: argparse.Namespace, report: Report) -> None:
@@ -147,15 +159,18 @@ def _print_report(arguments: argparse.Namespace, report: Report) -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parse_arguments(argv)
-    report = Report(writes=not (arguments.check or arguments.diff))
+    report = Report(not (arguments.check or arguments.diff), arguments.keep_old_bytes)
     migrate = _migrate_standard_input if arguments.paths == ["-"] else _migrate_paths
     status = None
     try:
         try:
-            migrate(arguments, report)
+            with stopping_cleanly():
+                migrate(arguments, report)
         except (KeyboardInterrupt, BrokenExecutor) as error:
             is_interrupt = isinstance(error, KeyboardInterrupt)
-            status = _INTERRUPTED if is_interrupt else 2
+            status = (
+                _KILLED_BY_SIGNAL + getattr(error, "number", signal.SIGINT) if is_interrupt else 2
+            )
             cause = "Interrupted" if is_interrupt else "A worker process died"
             _show_progress("")
             print(f"{cause}. Each file is either migrated or untouched.", file=sys.stderr)

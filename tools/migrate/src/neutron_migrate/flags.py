@@ -1,8 +1,30 @@
 """The flags that the command and the libcst codemod share."""
 
 import argparse
+from collections.abc import Sequence
+from typing import Any
 
 from neutron_migrate.model import api
+from neutron_migrate.model.options import Options
+
+_THEIR_RECIPES = "executorch-recipes"
+
+
+def _release(version: str) -> str:
+    return ".".join(version.split(".")[:2])
+
+
+class _From(argparse.Action):
+    """`--from 1.2` is short for `--from-version 1.2`, as any other prefix of that flag is."""
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        values: str | Sequence[Any] | None,
+        option_string: str | None = None,
+    ) -> None:
+        setattr(namespace, "from_version" if values in api.RELEASES else self.dest, values)
 
 
 def add_migration_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,8 +36,35 @@ def add_migration_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--from-version",
-        type=lambda version: ".".join(version.split(".")[:2]),
+        type=_release,
         choices=api.RELEASES,
         metavar="X.Y",
         help=f"the ExecuTorch release that the code was written for: {', '.join(api.RELEASES)}",
+    )
+    parser.add_argument(
+        "--from",
+        action=_From,
+        dest="source",
+        type=_release,
+        choices=(_THEIR_RECIPES, *api.RELEASES),
+        metavar=_THEIR_RECIPES,
+        help="also move code from ExecuTorch 1.6's own Neutron recipes",
+    )
+    parser.add_argument(
+        "--keep-old-bytes",
+        action="store_true",
+        help="write keep_old_bytes=True into each config, so that no program is repaired",
+    )
+
+
+def options_from(
+    to: str, from_version: str | None, source: str | None, keep_old_bytes: bool
+) -> Options:
+    if source and to == "legacy":
+        raise ValueError(f"--from {source} moves code to recipes, so it excludes --to legacy")
+    return Options(
+        to="legacy" if to == "legacy" else "recipes",
+        from_version=from_version,
+        from_their_recipes=source is not None,
+        keep_old_bytes=keep_old_bytes,
     )

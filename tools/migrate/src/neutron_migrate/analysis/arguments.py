@@ -21,7 +21,13 @@ def is_unpacking(call: ast.Call) -> bool:
 
 
 def _has_star(call: ast.Call) -> bool:
-    return any(isinstance(value, ast.Starred) for value in call.args)
+    """A document's `...` hides positions too, unless it only stands for the options."""
+    hides_order = any(map(_is_ellipsis, call.args[:-1] or call.args)) and len(call.args) != 2
+    return hides_order or any(isinstance(value, ast.Starred) for value in call.args)
+
+
+def _is_ellipsis(value: ast.expr) -> bool:
+    return isinstance(value, ast.Constant) and value.value is Ellipsis
 
 
 def bind(call: ast.Call, function: str, release: str | None) -> list[Argument]:
@@ -34,6 +40,12 @@ def bind(call: ast.Call, function: str, release: str | None) -> list[Argument]:
         message = f"`*` hides positional arguments, whose order has changed since {release}"
         raise Refusal(Code.UNPACKED_ARGUMENTS, message)
     positional = [] if _has_star(call) else call.args
+    if len(positional) > 2 and _is_ellipsis(positional[-1]):
+        parameters = (
+            *parameters[: len(positional) - 1],
+            api.ELLIPSIS,
+            *parameters[len(positional) - 1 :],
+        )
     if release is None:
         for index, value in enumerate(positional):
             _refuse_older_order(function, index, value)
@@ -65,7 +77,12 @@ def bind(call: ast.Call, function: str, release: str | None) -> list[Argument]:
 def is_current(call: ast.Call, function: str, arguments: list[Argument]) -> bool:
     """Whether today's signature reads the call, as it stands, as `arguments`."""
     names = api.CURRENT[function][: len(call.args)] + tuple(k.arg for k in call.keywords if k.arg)
-    return _has_star(call) or names == tuple(argument.parameter for argument in arguments)
+    return _has_star(call) or (
+        len(names) == len(arguments)
+        and all(
+            a.parameter in (name, api.ELLIPSIS) for name, a in zip(names, arguments, strict=True)
+        )
+    )
 
 
 def _still_matters(argument: Argument) -> bool:

@@ -49,7 +49,7 @@ def gather(lines: Sequence[str], options: Options, fragments: Sequence[Fragment]
 def _dunder_all(scopes: Scopes) -> frozenset[str]:
     mentions = [
         *scopes.binders.get("__all__", ()),
-        *(name for name, _ in scopes.uses if name.id == "__all__"),
+        *(name for name in scopes.uses if name.id == "__all__"),
     ]
     statements = (
         next(parent for parent in scopes.ancestors(node) if isinstance(parent, ast.stmt))

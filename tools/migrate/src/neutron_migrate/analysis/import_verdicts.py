@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from neutron_migrate.analysis.facts import Facts
 from neutron_migrate.analysis.references import Form, OldImport
-from neutron_migrate.analysis.scopes import local_name
-from neutron_migrate.analysis.verdicts import internal_name, release_of
+from neutron_migrate.analysis.verdicts import internal_name, is_in_question, release_of
 from neutron_migrate.model import api
 from neutron_migrate.model.diagnostics import Code, Refusal
 
@@ -27,16 +26,18 @@ def is_opted_out(old: OldImport, facts: Facts) -> bool:
 
 
 def decide_import(old: OldImport, facts: Facts) -> ImportVerdict:
-    if old.form is Form.PACKAGE:
+    if old.form is Form.PACKAGE or not is_in_question(old.module, facts.options):
         return ImportVerdict(stays=True)
     if is_opted_out(old, facts):
         return ImportVerdict(stays=True, is_opted_out=not old.references)
-    if old.symbol and old.symbol not in api.LEGACY_NAMES:
+    if old.symbol and old.symbol not in api.OLD_MODULES[old.module]:
         return ImportVerdict(stays=True, problem=internal_name(old.symbol))
     if old.also_provides:
         message = f"`{old.also_provides.id}` may rely on this import of the old module"
         return ImportVerdict(stays=True, problem=Refusal(Code.INTERNAL_NAME, message))
     if (not old.symbol or old.symbol in api.SUCCESSORS) and (why := _why_exported(old, facts)):
+        if old.module in api.THEIR_MODULES:
+            return ImportVerdict(is_exported=True)  # neutron_recipes stands in for the module.
         stays = release_of(old.module, facts.options) in api.OLDER_RELEASES
         problem = Refusal(Code.RE_EXPORT, f"`{old.alias.name}` {why}")
         return ImportVerdict(
@@ -46,7 +47,7 @@ def decide_import(old: OldImport, facts: Facts) -> ImportVerdict:
 
 
 def _why_exported(old: OldImport, facts: Facts) -> str | None:
-    names = api.LEGACY_NAMES if old.form is Form.STAR else {local_name(old.alias)}
+    names = old.names
     if not old.references:
         return "is not used here, so it may be a re-export or a test for the module"
     if old.scope is facts.scopes.module:

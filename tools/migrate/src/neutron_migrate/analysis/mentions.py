@@ -1,104 +1,88 @@
-"""Finds mocks, spies and other mentions of the old module that no rewrite can follow."""
+"""Finds the mentions of an old module that no rewrite can follow."""
 
 import ast
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from neutron_migrate.analysis.facts import Remark
-from neutron_migrate.analysis.references import Reference, Usage, last_name
-from neutron_migrate.analysis.scopes import Scopes
+from neutron_migrate.analysis.facts import Facts, Remark
 from neutron_migrate.model import api
 from neutron_migrate.model.diagnostics import Code
+from neutron_migrate.model.spellings import Spelling, spellings
 from neutron_migrate.text.source import Fragment, Located
 
-_MOCKERS = {"patch", "object", "multiple", "spy", "spy_on", "setattr", "delattr"}
-_TARGET = re.compile(rf"({re.escape(api.PIPELINE)}|{api.LEGACY})\.(\w+)[\w.]*")
-_IMPORT_LINE = re.compile(rf"\b(?:from|import)\b.*\b{api.PIPELINE_BASENAME}\b")
-_BYPASSED = "calibrate_and_quantize"
+_NOT_PARSED = "the old API is imported or named in code that does not parse as Python"
 
 
 @dataclass(frozen=True)
 class Mention(Remark):
-    mocked: str | None = None
-    module: str = api.PIPELINE
+    module: str
 
 
-def _mock(place: Located, module: str, name: str) -> Mention:
-    message = f"migrated calls bypass this mock or spy of `{name}`"
-    return Mention(place, Code.MOCK, message, name, module)
+def find_mentions(facts: Facts, mocks: Collection[Located]) -> list[Mention]:
+    found = list(_of_legacy(facts)) if facts.options.to == "recipes" else []
+    for spelling in spellings(facts.options):
+        in_code = list(_in_code(spelling, facts, mocks))
+        known = [*mocks, *(mention.place for mention in in_code)]
+        found += [*in_code, *_all_others(spelling, facts, known)]
+    return found
 
 
-def mock_through(reference: Reference, scopes: Scopes) -> Mention | None:
-    """`mocker.spy(module, "name")`, `spy_on(module.name)` or `module.name = ...`."""
-    node, module = reference.place, reference.module
-    if isinstance(node, Fragment):
-        return None
-    if isinstance(node, ast.Attribute) and not isinstance(node.ctx, ast.Load):
-        return _mock(node, module, node.attr)
-    call = scopes.parents[node]
-    if isinstance(call, ast.Call) and last_name(call.func) in _MOCKERS and call.args[:1] == [node]:
-        if reference.symbol:
-            return _mock(node, module, reference.symbol)
-        match call.args[1:]:
-            case [ast.Constant(value=str(name)), *_]:
-                return _mock(node, module, name)
-        return _mock(node, module, module)
-    return None
+def _in_code(spelling: Spelling, facts: Facts, mocks: Collection[Located]) -> Iterator[Mention]:
+    def mention(place: Located | Fragment, message: str) -> Mention:
+        return Mention(place, Code.UNFOLLOWED_MENTION, message, spelling.module)
+
+    for node, text, _ in facts.scopes.strings:
+        if spelling.word in text and node not in mocks:
+            is_prose = isinstance(facts.scopes.parents[node], ast.Expr)
+            is_name = spelling.module in text or text.endswith(f".{spelling.word}")
+            if spelling.in_code.search(text) or (is_name and not is_prose):
+                yield mention(node, "a string names the old module")
+    for fragment in facts.fragments:
+        if spelling.module in fragment.text or spelling.in_code.search(fragment.text):
+            yield mention(fragment, _NOT_PARSED)
+    for statement, _ in facts.scopes.imports:
+        prefix = getattr(statement, "module", None) or ""
+        others = (alias for alias in statement.names if alias not in facts.usage.imports)
+        if any(f".{spelling.word}." in f".{prefix}.{alias.name}." for alias in others):
+            yield mention(statement, f"`{spelling.word}` is imported by another path")
 
 
-def find_mentions(scopes: Scopes, usage: Usage, fragments: Sequence[Fragment]) -> Iterator[Mention]:
-    for node, text, _ in scopes.strings:
-        is_prose = isinstance(scopes.parents[node], ast.Expr)
-        target = _TARGET.fullmatch(text)
-        if target and (target[1] == api.PIPELINE or target[2] in api.LEGACY_NAMES):
-            yield _mock(node, target[1], target[2])
-        elif (name := text.rpartition(".")[2]) in api.SUCCESSORS and _mocks_itself(node, scopes):
-            yield _mock(node, api.LEGACY, name)
-        elif api.PIPELINE in text and (not is_prose or _IMPORT_LINE.search(text)):
-            yield Mention(node, Code.UNFOLLOWED_MENTION, "a string names the old module")
-        elif ">>>" in text and api.LEGACY in text and any(n in text for n in api.SUCCESSORS):
-            message = "a doctest uses the old API"
-            yield Mention(node, Code.UNFOLLOWED_MENTION, message, module=api.LEGACY)
-
-    hides_function = any(name in f.text for f in fragments for name in api.SUCCESSORS)
-    for fragment in fragments:
-        message = "the old API is imported or named in code that does not parse as Python"
-        if api.PIPELINE in fragment.text or _IMPORT_LINE.search(fragment.text):
-            yield Mention(fragment, Code.UNFOLLOWED_MENTION, message)
-        elif hides_function and api.LEGACY in fragment.text:
-            yield Mention(fragment, Code.UNFOLLOWED_MENTION, message, module=api.LEGACY)
-
-    for statement, _ in scopes.imports:
-        for alias in statement.names:
-            path = f"{getattr(statement, 'module', '')}.{alias.name}".split(".")
-            if api.PIPELINE_BASENAME in path and alias not in usage.imports:
-                message = f"`{api.PIPELINE_BASENAME}` is imported by another path"
-                yield Mention(statement, Code.UNFOLLOWED_MENTION, message)
-                break
-
-    if any(reference.symbol in api.SUCCESSORS for reference in usage.references):
-        yield from _spies_on_the_quantization_step(scopes, usage)
+def _of_legacy(facts: Facts) -> Iterator[Mention]:
+    for node, text, _ in facts.scopes.strings:
+        if ">>>" in text and api.LEGACY in text and any(name in text for name in api.SUCCESSORS):
+            yield Mention(node, Code.UNFOLLOWED_MENTION, "a doctest uses the old API", api.LEGACY)
+    if any(name in fragment.text for fragment in facts.fragments for name in api.SUCCESSORS):
+        for fragment in facts.fragments:
+            if api.LEGACY in fragment.text:
+                yield Mention(fragment, Code.UNFOLLOWED_MENTION, _NOT_PARSED, api.LEGACY)
 
 
-def _mocks_itself(string: ast.Constant, scopes: Scopes) -> bool:
-    """`patch(f"{__name__}.name")` or `setattr(sys.modules[__name__], "name", ...)`."""
-    call = next((node for node in scopes.ancestors(string) if isinstance(node, ast.Call)), None)
-    return (
-        call is not None
-        and last_name(call.func) in _MOCKERS
-        and any(last_name(node) == "__name__" for node in ast.walk(call))
-    )
-
-
-def _spies_on_the_quantization_step(scopes: Scopes, usage: Usage) -> Iterator[Mention]:
-    """The old functions call it and a recipe does not, wherever the spy imports it from."""
-    reported = {reference.place for reference in usage.references}
-    for call in scopes.calls:
-        if (
-            last_name(call.func) in _MOCKERS
-            and call.args
-            and last_name(call.args[0]) == _BYPASSED
-            and call.args[0] not in reported
-        ):
-            yield _mock(call.args[0], api.PIPELINE, _BYPASSED)
+def _all_others(
+    spelling: Spelling, facts: Facts, known: Collection[Located | Fragment]
+) -> Iterator[Mention]:
+    """Whatever is left in the text, so that nothing is missed: mostly comments and docstrings."""
+    source, usage = facts.source, facts.usage
+    places = {
+        *known,
+        *(reference.place for reference in usage.references),
+        *(old.statement for old in usage.imports.values()),
+        # The module is imported under its own name, or neutron_legacy stands in for it.
+        *(name for name in facts.scopes.uses if name.id == spelling.word),
+    }
+    explained = {
+        match.start()
+        for place in places
+        if not isinstance(place, Fragment)
+        for match in spelling.anywhere.finditer(source.text, *source.span(place))
+    }
+    positions = {
+        source.line_index(match.start()) + 1: len(source.before(match.start())) + 1
+        for match in spelling.anywhere.finditer(source.text)
+        if match.start() not in explained
+    }
+    for fragment in facts.fragments:
+        if fragment not in places and (found := spelling.anywhere.search(fragment.text)):
+            positions[fragment.line] = found.start() + 1
+    for line, column in positions.items():
+        place = Fragment("", line, column)
+        yield Mention(place, Code.PROSE_MENTION, spelling.note, spelling.module)

@@ -1,17 +1,18 @@
 """Decides what the new call passes, and in which order."""
 
 import ast
-from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import combinations, permutations
 
 from neutron_migrate.analysis.arguments import Argument
 from neutron_migrate.analysis.expressions import Effect, can_swap, effect_of
 from neutron_migrate.analysis.references import last_name
+from neutron_migrate.analysis.scopes import Scopes
 from neutron_migrate.model import api
 from neutron_migrate.model.diagnostics import Code, Refusal
 
 PARAMETERS = ("model", "recipe_type", "config")
+_POSITIONAL_FIELDS = ("input_spec", api.ELLIPSIS)
 _FLAG_DEFAULTS = {"use_qat": False, "delegate_to_npu": True}
 
 
@@ -26,8 +27,8 @@ class RecipeCall:
     calibrates_on_noise: bool
 
 
-def plan_recipe_call(arguments: list[Argument], rebindable: Collection[str]) -> RecipeCall:
-    effects = {argument: effect_of(argument.value, rebindable) for argument in arguments}
+def plan_recipe_call(arguments: list[Argument], scopes: Scopes) -> RecipeCall:
+    effects = {argument: effect_of(argument.value, scopes.rebindable) for argument in arguments}
     flags: dict[str, bool | None] = dict(_FLAG_DEFAULTS)
     for argument in arguments:
         if argument.parameter in flags:
@@ -48,22 +49,24 @@ def plan_recipe_call(arguments: list[Argument], rebindable: Collection[str]) -> 
         elif name in flags:
             if not member and flags[name] != _FLAG_DEFAULTS[name]:
                 parts["recipe_type"].append(argument)
-        elif not _means_not_given(argument, use_qat, effects[argument]):
+        elif not _means_not_given(argument, use_qat, effects[argument], scopes):
             parts["config"].append(argument)
 
     given = {argument.parameter: argument.value for argument in parts["config"]}
     calibration = given.get("dataset_dir") or given.get("get_calibration_inputs_fn")
     is_random = calibration is None or last_name(calibration) == "get_random_calibration_inputs"
-    may_train = "train_fn" in given and use_qat is not False
+    may_have_data = api.ELLIPSIS in given or ("train_fn" in given and use_qat is not False)
     flag_indexes = frozenset(a.index for a in arguments if a.parameter in flags)
-    return RecipeCall(_order(parts, effects), member, flag_indexes, is_random and not may_train)
+    return RecipeCall(_order(parts, effects), member, flag_indexes, is_random and not may_have_data)
 
 
-def _means_not_given(argument: Argument, use_qat: bool | None, effect: Effect) -> bool:
+def _means_not_given(
+    argument: Argument, use_qat: bool | None, effect: Effect, scopes: Scopes
+) -> bool:
     name, value = argument.parameter, argument.value
     if name == "train_fn" and use_qat is False and effect is Effect.NONE:
         # A longer expression may hold comments.
-        return value.lineno == value.end_lineno
+        return value.lineno == value.end_lineno and not _may_be_a_last_use(value, scopes)
     if not isinstance(value, ast.Constant):
         return False
     if name in ("dataset_dir", "train_fn"):
@@ -71,11 +74,23 @@ def _means_not_given(argument: Argument, use_qat: bool | None, effect: Effect) -
     return value.value is None and name not in (*api.BOOLEAN_PARAMETERS, "input_spec", "target")
 
 
+def _may_be_a_last_use(value: ast.expr, scopes: Scopes) -> bool:
+    """Linters object to an import or a variable that nothing reads."""
+    return any(
+        isinstance(binding.node, ast.alias | ast.Name)
+        for name in ast.walk(value)
+        if isinstance(name, ast.Name) and name in scopes.uses
+        for binding in scopes.resolve(name.id, None, scopes.uses[name])
+    )
+
+
 def _order(
     parts: dict[str, list[Argument]], effects: dict[Argument, Effect]
 ) -> dict[str, list[Argument]]:
     """The most natural order in which no argument can see another's side effect differently."""
-    spec_first = sorted(parts["config"], key=lambda argument: argument.parameter != "input_spec")
+    spec_first = sorted(
+        parts["config"], key=lambda argument: argument.parameter not in _POSITIONAL_FIELDS
+    )
     for names in permutations(PARAMETERS):
         for config in (spec_first, parts["config"]):
             ordered = {name: config if name == "config" else parts[name] for name in names}

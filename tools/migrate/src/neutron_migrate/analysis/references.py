@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from typing import NamedTuple
 
 from neutron_migrate.analysis.scopes import Scope, Scopes, local_name
 from neutron_migrate.model import api
@@ -45,19 +46,24 @@ class OldImport:
     def symbol(self) -> str | None:
         return self.alias.name if self.form is Form.SYMBOL else None
 
+    @property
+    def names(self) -> frozenset[str]:
+        """The words by which other code reaches the old API through this import."""
+        if self.form is Form.STAR:
+            return api.OLD_MODULES[self.module]
+        is_dotted = self.form is Form.DOTTED
+        return frozenset({self.module.rpartition(".")[2] if is_dotted else local_name(self.alias)})
+
 
 @dataclass(eq=False)
 class Reference:
     place: ast.expr | Fragment
     imports: list[OldImport]
+    module: str
     symbol: str | None
     """None for the module itself."""
     ambiguous: bool
     call: ast.Call | None = None
-
-    @property
-    def module(self) -> str:
-        return api.PIPELINE if any(i.module == api.PIPELINE for i in self.imports) else api.LEGACY
 
 
 def last_name(node: ast.AST) -> str:
@@ -72,7 +78,7 @@ def _classify(statement: ImportStatement, alias: ast.alias, scope: Scope) -> Old
         if statement.level:
             return None
         path = value = f"{statement.module}.{alias.name}"
-        if statement.module in api.OLD_MODULES:
+        if statement.module in api.OLD_MODULES and path not in api.OLD_MODULES:
             form = Form.STAR if alias.name == "*" else Form.SYMBOL
             return OldImport(statement, alias, scope, form, statement.module, value)
     else:
@@ -81,20 +87,39 @@ def _classify(statement: ImportStatement, alias: ast.alias, scope: Scope) -> Old
     if path in api.OLD_MODULES:
         form = Form.MODULE if value == path else Form.DOTTED
         return OldImport(statement, alias, scope, form, path, value)
-    if api.PIPELINE.startswith(f"{value}."):
-        return OldImport(statement, alias, scope, Form.PACKAGE, api.PIPELINE, value)
+    if any(module.startswith(f"{value}.") for module in (api.PIPELINE, api.THEIR_RECIPES)):
+        return OldImport(statement, alias, scope, Form.PACKAGE, path, value)
     return None
 
 
-def _follow(old: OldImport, chain: Sequence[str]) -> tuple[str | None, int] | None:
-    """The old name that a dotted name leads to, and how many attributes that takes."""
+class _Target(NamedTuple):
+    module: str
+    symbol: str | None
+    depth: int
+    """How many attributes it takes to get there."""
+
+
+def _follow(old: OldImport, chain: Sequence[str]) -> _Target | None:
+    """The old name that a dotted name leads to."""
     if old.form in (Form.SYMBOL, Form.STAR):
-        return old.symbol or chain[0], 0
-    missing = old.module.split(".")[old.value.count(".") + 1 :]
-    depth = len(missing)
-    if list(chain[1 : depth + 1]) != missing:
-        return None
-    return (chain[depth + 1], depth + 1) if len(chain) > depth + 1 else (None, depth)
+        return _Target(old.module, old.symbol or chain[0], 0)
+    for depth in reversed(range(len(chain))):
+        module = ".".join([old.value, *chain[1 : depth + 1]])
+        if module in api.OLD_MODULES:
+            is_last = depth + 1 == len(chain)
+            return (
+                _Target(module, None, depth)
+                if is_last
+                else _Target(module, chain[depth + 1], depth + 1)
+            )
+    return None
+
+
+def _supplies(old: OldImport, module: str) -> bool:
+    """Every `import executorch.x` binds the same name, but not each is there for `module`."""
+    if old.form is Form.DOTTED:
+        return (old.module in api.THEIR_MODULES) == (module in api.THEIR_MODULES)
+    return old.form is not Form.PACKAGE
 
 
 class Usage:
@@ -112,7 +137,7 @@ class Usage:
             for name, binders in scopes.binders.items()
             if any(binder in self.imports for binder in binders)
         }
-        for name, scope in scopes.uses:
+        for name, scope in scopes.uses.items():
             if name.id in self._names:
                 self._add_name(name, scope)
         for fragment, scope in (*((f, scopes.module) for f in fragments), *self._quoted_code()):
@@ -138,17 +163,19 @@ class Usage:
         if not targets:
             self._note_other_use(chain, name, imports)
             return
-        symbol, depth = next(iter(targets.values()))
+        # Of a fallback's two sources, ExecuTorch's has the stricter rules.
+        module, symbol, depth = min(targets.values(), key=lambda t: t.module == api.LEGACY)
         if symbol is None and name and isinstance(self._scopes.parents[name], _Test):
             for old in targets:
                 old.is_tested = True
             return
         reference = Reference(
             place=nodes[depth] if nodes else root,
-            imports=[old for old in targets if old.form is not Form.PACKAGE] or list(targets),
+            imports=[old for old in targets if _supplies(old, module)] or list(targets),
+            module=module,
             symbol=symbol,
             ambiguous=len(targets) < len(bindings)
-            or len(set(targets.values())) > 1
+            or len({target[1:] for target in targets.values()}) > 1
             or any(binding.from_inner_scope for binding in bindings),
         )
         if nodes:
@@ -171,10 +198,10 @@ class Usage:
 
     def _find_names_that_stars_provide(self) -> None:
         for old in self.imports.values():
-            if old.form is Form.STAR and old.module == api.PIPELINE:
+            if old.form is Form.STAR and old.module not in (api.LEGACY, api.THEIR_RECIPES):
                 unbound = (
                     name
-                    for name, scope in self._scopes.uses
+                    for name, scope in self._scopes.uses.items()
                     if name.id not in _PREDEFINED
                     and not name.id.startswith("_")
                     and not self._scopes.resolve(name.id, None, scope)

@@ -17,6 +17,7 @@ _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda | ast.ClassDef
 _Place = tuple[int, int]
 _Leaf = ast.Name | ast.Constant
 _Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
+_OpensScope = _Definition | _Comprehension
 
 
 @dataclass(eq=False)
@@ -78,7 +79,7 @@ class Scopes:
     def __init__(self, tree: ast.Module) -> None:
         self.module = Scope(tree, None)
         self.parents: dict[ast.AST, ast.AST] = {}
-        self.uses: list[tuple[ast.Name, Scope]] = []
+        self.uses: dict[ast.Name, Scope] = {}
         self.imports: list[tuple[ImportStatement, Scope]] = []
         self.strings: list[tuple[ast.Constant, str, Scope]] = []
         self.calls: list[ast.Call] = []
@@ -92,7 +93,10 @@ class Scopes:
             self._record(node, scope)
             if isinstance(node, _Leaf):
                 continue
-            children = list(self._children(node, scope))
+            if isinstance(node, _OpensScope) or isinstance(scope.node, _Comprehension):
+                children = list(self._children(node, scope))
+            else:
+                children = [(child, scope) for child in _child_nodes(node)]
             for child, _ in children:
                 self.parents[child] = node
             pending += reversed(children)
@@ -128,7 +132,7 @@ class Scopes:
     def _record(self, node: ast.AST, scope: Scope) -> None:
         if isinstance(node, ast.Name):
             if not isinstance(node.ctx, ast.Store):
-                self.uses.append((node, scope))
+                self.uses[node] = scope
             if not isinstance(node.ctx, ast.Load):
                 self._bind(node.id, node, scope)
         elif isinstance(node, ast.Constant):
@@ -220,6 +224,18 @@ class Scopes:
             yield node
 
 
+def _child_nodes(node: ast.AST) -> list[ast.AST]:
+    """As ast.iter_child_nodes, less the marks for load and store."""
+    children = []
+    for name in node._fields:
+        value = getattr(node, name)
+        if isinstance(value, list):
+            children += [each for each in value if isinstance(each, ast.AST)]
+        elif isinstance(value, ast.AST) and name != "ctx":
+            children.append(value)
+    return children
+
+
 def local_name(alias: ast.alias) -> str:
     return alias.asname or alias.name.partition(".")[0]
 
@@ -227,6 +243,5 @@ def local_name(alias: ast.alias) -> str:
 def _bound_names(statement: ImportStatement, alias: ast.alias) -> list[str]:
     if isinstance(statement, ast.Import) or alias.name != "*":
         return [local_name(alias)]
-    if statement.level or statement.module not in api.OLD_MODULES:
-        return []
-    return [name for name in api.LEGACY_NAMES if not name.startswith("_")]
+    names = () if statement.level else api.OLD_MODULES.get(statement.module or "", ())
+    return [name for name in names if not name.startswith("_")]

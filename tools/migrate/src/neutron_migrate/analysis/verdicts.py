@@ -7,11 +7,14 @@ from enum import Enum, auto
 from neutron_migrate.analysis.arguments import Argument, bind, is_current, is_unpacking
 from neutron_migrate.analysis.facts import Facts
 from neutron_migrate.analysis.recipe_call import RecipeCall, plan_recipe_call
-from neutron_migrate.analysis.references import Form, Reference
+from neutron_migrate.analysis.references import Form, Reference, last_name
+from neutron_migrate.analysis.scopes import local_name
 from neutron_migrate.model import api
 from neutron_migrate.model.diagnostics import Code, Refusal
 from neutron_migrate.model.options import Options
 from neutron_migrate.text.source import Fragment
+
+_TYPE_TESTS = ("cast", "fields", "isinstance", "issubclass")
 
 
 class Action(Enum):
@@ -25,10 +28,16 @@ class Verdict:
     action: Action
     problem: Refusal | None = None
     recipe: RecipeCall | None = None
-    renamed_arguments: list[Argument] = field(default_factory=list)
-    """Set if the call must be spelled differently for neutron_legacy."""
+    arguments: list[Argument] = field(default_factory=list)
+    is_renamed: bool = False
+    """The call must be spelled differently for neutron_legacy."""
+    adds_keep_old_bytes: bool = False
     fixed_spelling: bool = False
     """The use cannot be edited, so only its import can change."""
+
+    @property
+    def edits_call(self) -> bool:
+        return bool(self.recipe) or self.is_renamed or self.adds_keep_old_bytes
 
 
 def release_of(module: str, options: Options) -> str | None:
@@ -36,9 +45,15 @@ def release_of(module: str, options: Options) -> str | None:
     return options.from_version if module == api.PIPELINE else api.RELEASES[-1]
 
 
+def is_in_question(module: str, options: Options) -> bool:
+    return options.from_their_recipes or module not in api.THEIR_MODULES
+
+
 def decide(reference: Reference, facts: Facts) -> Verdict:
     symbol = reference.symbol
-    if symbol not in api.LEGACY_NAMES:
+    if not is_in_question(reference.module, facts.options):
+        return Verdict(Action.LEAVE)
+    if symbol not in api.OLD_MODULES[reference.module]:
         return Verdict(Action.LEAVE, _internal(reference))
     obstacle = _obstacle(reference, facts)
     if obstacle and any(old.form in (Form.DOTTED, Form.PACKAGE) for old in reference.imports):
@@ -49,6 +64,8 @@ def decide(reference: Reference, facts: Facts) -> Verdict:
             verdict = _decide_function(reference, symbol, obstacle, facts)
         except Refusal as refusal:
             return Verdict(Action.LEAVE, refusal)
+    elif symbol == "NeutronRecipeConfig" and facts.options.keep_old_bytes:
+        verdict = _decide_config(reference, obstacle, facts)
     problem = None if facts.options.to == "legacy" else verdict.problem
     return replace(verdict, problem=problem, fixed_spelling=obstacle is not None)
 
@@ -84,18 +101,35 @@ def _decide_function(
 
     arguments = bind(call, function, release)
     if is_unpacking(call):
-        message = f"`*` or `**` hides arguments of `{function}`"
+        what = "`*` or `**`" if "*" in facts.source.segment(call) else "`...`"
+        message = f"{what} hides arguments of `{function}`"
         obstacle = obstacle or Refusal(Code.UNPACKED_ARGUMENTS, message)
-    renamed = [] if is_current(call, function, arguments) else arguments
-    if obstacle and renamed:
+    is_renamed = not is_current(call, function, arguments)
+    if obstacle and is_renamed:
         raise obstacle
     if obstacle or facts.options.to == "legacy":
-        return Verdict(Action.MOVE, obstacle, renamed_arguments=renamed)
+        return Verdict(Action.MOVE, obstacle, arguments=arguments, is_renamed=is_renamed)
     try:
-        recipe = plan_recipe_call(arguments, facts.scopes.rebindable)
+        recipe = plan_recipe_call(arguments, facts.scopes)
     except Refusal as refusal:
-        return Verdict(Action.MOVE, refusal, renamed_arguments=renamed)
-    return Verdict(Action.REWRITE, recipe=recipe)
+        return Verdict(Action.MOVE, refusal, arguments=arguments, is_renamed=is_renamed)
+    return Verdict(Action.REWRITE, recipe=recipe, arguments=arguments)
+
+
+def _decide_config(reference: Reference, obstacle: Refusal | None, facts: Facts) -> Verdict:
+    """One of ExecuTorch's configs, which is to be given `keep_old_bytes`."""
+    if reference.call and not obstacle:
+        return Verdict(Action.MOVE, adds_keep_old_bytes=True)
+    holder = (
+        None if isinstance(reference.place, Fragment) else facts.scopes.parents[reference.place]
+    )
+    is_type = not isinstance(holder, ast.Call) or last_name(holder.func) in _TYPE_TESTS
+    if obstacle or not is_type:
+        message = "keep_old_bytes cannot be written into the configs that are made here"
+        return Verdict(
+            Action.LEAVE, Refusal(obstacle.code if obstacle else Code.FUNCTION_AS_VALUE, message)
+        )
+    return Verdict(Action.MOVE)
 
 
 def _obstacle(reference: Reference, facts: Facts) -> Refusal | None:
@@ -106,13 +140,18 @@ def _obstacle(reference: Reference, facts: Facts) -> Refusal | None:
         return Refusal(Code.UNEDITABLE_USE, message)
     if reference.ambiguous:
         return Refusal(Code.AMBIGUOUS_NAME, f"`{name}` may be bound to something else here")
-    if name in facts.options.patched_elsewhere:
+    if _is_patched_elsewhere(reference, facts.options):
         return Refusal(Code.MOCK, f"another file mocks `{name}` in this module")
     if _is_stuck_in_f_string(reference.call or place, place, facts):
         return Refusal(Code.UNEDITABLE_USE, f"`{name}` cannot be edited in this f-string")
     if "#" in facts.source.segment(place):
         return Refusal(Code.UNEDITABLE_USE, f"a comment splits the dotted name of `{name}`")
     return None
+
+
+def _is_patched_elsewhere(reference: Reference, options: Options) -> bool:
+    names = {reference.symbol, *(local_name(old.alias) for old in reference.imports)}
+    return not options.patched_elsewhere.isdisjoint(names)
 
 
 def is_in_f_string(node: ast.AST, facts: Facts) -> bool:

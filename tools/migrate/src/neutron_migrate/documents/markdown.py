@@ -1,67 +1,72 @@
-"""Fenced Python blocks in Markdown."""
+"""Code blocks in Markdown, with MyST's directives and colon fences."""
 
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
 
 from markdown_it import MarkdownIt
+from markdown_it.rules_block import StateBlock
+from mdit_py_plugins.colon_fence import colon_fence_plugin
 
-from neutron_migrate.documents.snippets import Snippet, migrate_snippets
+from neutron_migrate.documents import rst
+from neutron_migrate.documents.page import CODE_DIRECTIVES, Block, Language, migrate_page
 from neutron_migrate.model.diagnostics import Findings
 from neutron_migrate.model.options import Options
-from neutron_migrate.text.edits import Hunk, apply_hunks
-from neutron_migrate.text.pragmas import PRAGMA
-from neutron_migrate.text.source import split_lines, without_end
+from neutron_migrate.text.source import plain_lines
 
-_PYTHON = re.compile(r"(\{code-cell\}\s*|\{\s*\.?)?(i?python3?|py3?)\b", re.IGNORECASE)
-# Not rewritten, but read for uses of the old API.
-_MAYBE_PYTHON = re.compile(r"pycon\b|$")
+_DIRECTIVE = re.compile(r"\{\s*\.?([\w:-]+)[^}]*\}?\s*(.*)")
+_OPTIONS = re.compile(r"---+\n(?:.*\n)*?---+\n|(?:[ \t]*:[\w-]+:.*\n)*")
+_HOLDS_MARKDOWN = re.compile(r"(?:markdown|md|myst)\b", re.IGNORECASE)
+_OTHER_LANGUAGES = ("bash", "console", "r", "raw", "sh", "shell")
 
 
-@dataclass(frozen=True)
-class _Block:
-    start: int
-    margin: str
-    """What a list or a quotation puts before each line."""
-    snippet: Snippet
+def _one_line_of_prose(state: StateBlock, start: int, _end: int, _silent: bool) -> bool:
+    """A whole paragraph would swallow an indented fence that follows it without a blank line."""
+    state.line = start + 1
+    return True
+
+
+# Without these rules, fences in admonitions, tabs and <details> are found too.
+_PARSER = MarkdownIt().use(colon_fence_plugin)
+_PARSER.disable(["code", "html_block", "inline", "lheading", "reference"])
+_PARSER.block.ruler.at("paragraph", _one_line_of_prose)
 
 
 def migrate(text: str, options: Options) -> tuple[str, Findings]:
-    lines = [without_end(line) for line in split_lines(text)]
-    blocks = []
-    # Without indented code blocks, fences inside MkDocs' admonitions and tabs are found too.
-    for token in MarkdownIt().disable(["code", "inline"]).parse(text):
-        pragma = PRAGMA.search(token.content) if token.type == "html_block" else None
-        if pragma and pragma[1]:
-            return text, Findings(opted_out=1)
-        is_python = bool(_PYTHON.match(token.info.strip()))
-        if token.type == "fence" and (is_python or _MAYBE_PYTHON.match(token.info.strip())):
+    lines = plain_lines(text)
+    return migrate_page(text, lines, list(_find_blocks(lines)), options)
+
+
+def _find_blocks(page: Sequence[str]) -> Iterator[Block]:
+    pending = [(0, page)]
+    while pending:
+        offset, lines = pending.pop()
+        for token in _PARSER.parse("".join(f"{line}\n" for line in lines)):
+            if token.type not in ("fence", "colon_fence"):
+                continue
             assert token.map
-            code = [without_end(line) for line in split_lines(token.content)]
-            blocks.append(_read_block(lines, token.map[0] + 1, Snippet(code, is_python)))
-
-    findings = migrate_snippets([block.snippet for block in blocks], options)
-    findings.diagnostics = [
-        replace(found, line=found.line + block.start, column=found.column + len(block.margin))
-        for block in blocks
-        for found in block.snippet.diagnostics
-    ]
-    hunks = [
-        Hunk(
-            block.start + hunk.start,
-            block.start + hunk.stop,
-            [block.margin + line if line else block.margin.rstrip() for line in hunk.lines],
-        )
-        for block in blocks
-        for hunk in block.snippet.hunks
-    ]
-    return apply_hunks(text, hunks), findings
+            start, body = offset + token.map[0] + 1, plain_lines(token.content)
+            info = token.info.strip()
+            if info.startswith("{eval-rst}"):
+                yield from rst.find_blocks(body, start)
+            elif (language := _language(info, token.type == "colon_fence")) is None:
+                pending.append((start, body))
+            else:
+                options = _OPTIONS.match(token.content) if info.startswith("{") else None
+                skipped = options[0].count("\n") if options else 0
+                yield Block(start + skipped, body[skipped:], language)
 
 
-def _read_block(lines: list[str], start: int, snippet: Snippet) -> _Block:
-    written = lines[start : start + len(snippet.lines)]
-    margins = (
-        line.removesuffix(code)
-        for line, code in zip(written, snippet.lines, strict=True)
-        if code and line.endswith(code)
+def _language(info: str, is_colon_fence: bool) -> Language | None:
+    """None for a fence that holds more Markdown."""
+    if directive := _DIRECTIVE.match(info):
+        name, argument = directive.groups()
+        if name in CODE_DIRECTIVES:
+            default = "python" if name == "code-cell" else ""
+            return Language.named(CODE_DIRECTIVES[name] or argument or default)
+        language = Language.named(name)
+        return None if language is Language.OTHER and name not in _OTHER_LANGUAGES else language
+    language = Language.named(info)
+    is_container = _HOLDS_MARKDOWN.match(info) or (
+        is_colon_fence and language is not Language.PYTHON
     )
-    return _Block(start, next(margins, ""), snippet)
+    return None if is_container else language

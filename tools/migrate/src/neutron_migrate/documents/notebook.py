@@ -6,14 +6,15 @@ respell its numbers, escapes and white space.
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from neutron_migrate.documents.plain import mentions_in
 from neutron_migrate.documents.snippets import Snippet, migrate_snippets
-from neutron_migrate.model.diagnostics import Code, FileError, Findings
+from neutron_migrate.model.diagnostics import Code, Diagnostic, FileError, Findings
 from neutron_migrate.model.options import Options
 from neutron_migrate.text.edits import apply_hunks
-from neutron_migrate.text.source import split_lines, without_end
+from neutron_migrate.text.source import plain_lines, split_lines
 
 _PUNCTUATION = re.compile(r"[\s,:]*")
 _DECODER = json.JSONDecoder()
@@ -22,31 +23,50 @@ Span = tuple[int, int]
 
 
 def migrate(text: str, options: Options) -> tuple[str, Findings]:
-    sources = _read_code_cells(text)
-    snippets = {
-        index: Snippet([without_end(line) for line in split_lines(source)])
-        for index, source in sources.items()
-    }
+    sources = code_cells(text)
+    snippets = {index: Snippet(plain_lines(source)) for index, source in sources.items()}
     findings = migrate_snippets(list(snippets.values()), options)
-    findings.diagnostics = [
+    if findings.is_skipped:
+        return text, findings
+    in_code = (
         replace(found, cell=index + 1)
         for index, snippet in snippets.items()
         for found in snippet.diagnostics
-    ]
+    )
+    findings.diagnostics = sorted(
+        [*in_code, *_other_mentions(text, options)], key=lambda d: d.cell or 0
+    )
+    new = {i: apply_hunks(sources[i], s.hunks) for i, s in snippets.items() if s.hunks}
+    return with_code_cells(text, new), findings
 
-    cells = list(_elements(text, _member(text, text.index("{"), "cells")[0]))
+
+def with_code_cells(text: str, sources: Mapping[int, str]) -> str:
+    cells = list(_elements(text, _member(text, text.index("{"), "cells")[0])) if sources else []
     pieces = []
     done = 0
-    for index, snippet in snippets.items():
-        if snippet.hunks:
-            start, end = _member(text, cells[index][0], "source")
-            source = apply_hunks(sources[index], snippet.hunks)
-            pieces += [text[done:start], _encode_like(text[start:end], source)]
-            done = end
-    return "".join([*pieces, text[done:]]), findings
+    for index, source in sources.items():
+        start, end = _member(text, cells[index][0], "source")
+        pieces += [text[done:start], _encode_like(text[start:end], source)]
+        done = end
+    return "".join([*pieces, text[done:]])
 
 
-def _read_code_cells(text: str) -> dict[int, str]:
+def _other_mentions(text: str, options: Options) -> Iterator[Diagnostic]:
+    """In prose cells, and once for each cell's outputs."""
+    for number, cell in enumerate(json.loads(text)["cells"], 1):
+        is_code = cell["cell_type"] == "code"
+        lines = (
+            [json.dumps(cell.get("outputs"))]
+            if is_code
+            else plain_lines("".join(cell.get("source", "")))
+        )
+        for line, written in enumerate(lines, 1):
+            for found in mentions_in(written, line, options, may_be_code=False):
+                output = replace(found, message=f"in the cell's output, {found.message}", column=1)
+                yield replace(output if is_code else found, cell=number)
+
+
+def code_cells(text: str) -> dict[int, str]:
     try:
         return {
             index: "".join(cell["source"])

@@ -4,7 +4,8 @@ PIPELINE = "executorch.backends.nxp.tests.executorch_pipeline"
 PIPELINE_BASENAME = PIPELINE.rpartition(".")[2]
 LEGACY = "neutron_legacy"
 RECIPES = "neutron_recipes"
-OLD_MODULES = (PIPELINE, LEGACY)
+THEIR_RECIPES = "executorch.backends.nxp.recipes"
+"""ExecuTorch 1.6's own Neutron recipes."""
 
 EDGE = "to_quantized_edge_program"
 EXECUTORCH = "to_quantized_executorch_program"
@@ -25,6 +26,37 @@ RECIPE_HELPERS = {
 LEGACY_HELPERS = ("handle_kernel_selection", "neutron_target_spec", "to_edge_program")
 LEGACY_NAMES = frozenset({*SUCCESSORS, *RECIPE_HELPERS, *LEGACY_HELPERS})
 
+# Each of these refuses the others' namesakes, so they move together or not at all.
+RECIPE_NAMES = frozenset(
+    {"NEUTRON_RECIPE_CONFIG_KEY", "NXPRecipeProvider", "NXPRecipeType", "NeutronRecipeConfig"}
+)
+THEIR_MODULES = {
+    THEIR_RECIPES: RECIPE_NAMES - {"NEUTRON_RECIPE_CONFIG_KEY"},
+    f"{THEIR_RECIPES}.nxp_recipe_provider": RECIPE_NAMES
+    | {"ModelInputSpec", "get_default_quantizer", "to_model_input_spec"},
+    f"{THEIR_RECIPES}.nxp_recipe_types": frozenset({"NXPRecipeType"}),
+}
+OLD_MODULES = {PIPELINE: LEGACY_NAMES, LEGACY: LEGACY_NAMES, **THEIR_MODULES}
+"""Each module that code moves from, with the names of it that we have too."""
+
+# The fields of their config that few other objects have. It also has `target`.
+CONFIG_FIELDS = (
+    "custom_delegation_options",
+    "dump_kernel_selection_code",
+    "fetch_constants_to_sram",
+    "get_quantizer_fn",
+    "input_spec",
+    "intermediates_dir",
+    "operators_not_to_delegate",
+    "remove_quant_io_ops",
+    "train_fn",
+    "use_neutron_for_format_conversion",
+    "use_profiling",
+    "use_quant_state_dict",
+)
+QUANTIZATION_STEP = "calibrate_and_quantize"
+"""The old functions call it, and a recipe does not."""
+
 # ExecuTorch's functions test with isinstance, so they refuse our ModelInputSpec.
 SPEC_PRODUCERS = ("ModelInputSpec", "to_model_input_spec")
 SPEC_CONSUMERS = (*SUCCESSORS, "to_edge_program", "to_model_input_spec")
@@ -35,6 +67,8 @@ SPEC_CONSUMING_MODULES = (
 
 FLAVOR = "neutron_converter_flavor"
 NEW_FLOW = "use_new_flow_neutron_c"
+ELLIPSIS = "..."
+"""In a document, it stands for the remaining arguments."""
 RENAMED_PARAMETERS = {"input_shape": "input_spec"}
 
 
@@ -118,6 +152,8 @@ FUNCTION_PARAMETERS = frozenset({"get_calibration_inputs_fn", "get_quantizer_fn"
 
 def new_home(symbol: str, to: str) -> tuple[str, str]:
     """The module that a name moves to, and what it is called there."""
+    if symbol in RECIPE_NAMES:
+        return RECIPES, symbol
     if to == "recipes" and symbol in RECIPE_HELPERS:
         return RECIPES, RECIPE_HELPERS[symbol]
     return LEGACY, symbol

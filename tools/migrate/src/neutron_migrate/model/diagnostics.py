@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from enum import Enum
 
+from neutron_migrate.model.traits import Traits
+
 
 class Code(Enum):
     RANDOM_CALIBRATION = (
@@ -10,6 +12,19 @@ class Code(Enum):
         "Accuracy will be poor; give NeutronRecipeConfig real samples as calibration_data.",
     )
     WOULD_CHANGE = "NM002", "Run neutron-migrate without --check or --diff."
+    BYTES_MAY_CHANGE = (
+        "NM003",
+        "To keep them, migrate with --keep-old-bytes, which writes keep_old_bytes=True.",
+    )
+    THEIR_RECIPES = "NM004", "To move to neutron_recipes, run with --from executorch-recipes."
+    SPEC_IS_READ = "NM005", "Check each one's shapes, types and layouts against the example inputs."
+    HAND_WRITTEN_FLOW = (
+        "NM006",
+        "The names are in neutron_recipes. The bytes may change, so nothing was rewritten.",
+    )
+    OLD_DEFINITION = "NM007", "Import it from neutron_legacy, run again, and delete this one."
+    PROSE_MENTION = "NM008", "Reword it if it is out of date."
+    OTHER_KIND = "NM009", "Only Python, notebooks, Markdown and reStructuredText are rewritten."
 
     UNPACKED_ARGUMENTS = "NM101", "Spell the arguments out and run again."
     FUNCTION_AS_VALUE = "NM102", "Call it directly, in a def or a lambda, and run again."
@@ -25,6 +40,9 @@ class Code(Enum):
     INVALID_CALL = "NM205", "Fix the call, or check --from-version, and run again."
     UNFOLLOWED_MENTION = "NM206", "Make it plain Python and run again, or migrate it by hand."
     SPEC_HELD_BACK = "NM207", "Migrate what still passes specs to ExecuTorch, and run again."
+    EXECUTORCH_ITSELF = "NM208", "Leave it out with --exclude."
+    RECIPES_DIFFER = "NM209", "Change that, and run again."
+    RECIPES_HELD_BACK = "NM210", "Deal with that place, and run again."
 
     UNREADABLE = "NM901", "Fix the file, or leave it out with --exclude."
     SYNTAX = "NM902", "Fix the file, or run neutron-migrate on a Python that can parse it."
@@ -35,6 +53,11 @@ class Code(Enum):
     def __init__(self, label: str, remedy: str) -> None:
         self.label = label
         self.remedy = remedy
+
+    @property
+    def is_note(self) -> bool:
+        """A note leaves the exit status alone."""
+        return self.label.startswith("NM0") and self is not Code.WOULD_CHANGE
 
     @property
     def is_failure(self) -> bool:
@@ -71,6 +94,11 @@ class FileError(Exception):
 @dataclass
 class Findings:
     diagnostics: list[Diagnostic] = field(default_factory=list)
+    traits: Traits = field(default_factory=Traits)
+    has_changes: bool = False
+    is_skipped: bool = False
+    stays_with_their_recipes: bool = False
+    configs_moved: int = 0
     calls_found: int = 0
     calls_rewritten: int = 0
     random_calibrations: int = 0

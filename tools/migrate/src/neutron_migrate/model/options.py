@@ -6,14 +6,37 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Options:
+    # What the user asks for.
     to: Literal["recipes", "legacy"] = "recipes"
     from_version: str | None = None
+    from_their_recipes: bool = False
+    keep_old_bytes: bool = False
+    makes_edits: bool = True
+    """Otherwise it is enough to know whether there would be any."""
+
+    # What the file's place means.
+    is_read_only: bool = False
+    """It is read only for what it means to other files."""
     line_length: int | None = None
-    """None infers it from the code."""
+    """The formatter's. None infers it from the code."""
+    line_limit: int | None = None
+    """The linter's."""
     is_package_init: bool = False
+    is_old_module: bool = False
     is_in_executorch_tests: bool = False
-    """Then the old module's siblings are being migrated too."""
+    """Then the old module's siblings are part of the project."""
+    is_in_executorch_backend: bool = False
+
+    # What other files mean for this one.
     imported_elsewhere: frozenset[str] = frozenset()
-    """Old functions that other files import from this one."""
+    """Names that they take from this module."""
     patched_elsewhere: frozenset[str] = frozenset()
-    """Old functions that other files mock in this one."""
+    """Names that they mock in this module."""
+    mocked_elsewhere: frozenset[tuple[str, str]] = frozenset()
+    """Names that they mock in an old module, each after that module."""
+    exports_elsewhere: bool = False
+    """They export with the old functions or with recipes."""
+    specs_held: str | None = None
+    """Why input specs must stay ExecuTorch's."""
+    recipes_held: str | None = None
+    """Why recipes, and so specs too, must stay ExecuTorch's."""

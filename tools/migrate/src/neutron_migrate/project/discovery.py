@@ -1,24 +1,38 @@
 """Finds the files to look at."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
-SUFFIXES = {
-    ".py": "python",
-    ".pyi": "python",
-    ".pyw": "python",
-    ".ipynb": "notebook",
-    ".md": "markdown",
-    ".markdown": "markdown",
-}
+# A data set may have millions of these, and each would have to be opened to see that it is binary.
+_BINARY_SUFFIXES = (
+    ".bin",
+    ".bmp",
+    ".flac",
+    ".jpeg",
+    ".jpg",
+    ".npy",
+    ".o",
+    ".png",
+    ".pt",
+    ".pyc",
+    ".wav",
+)
+_WILDCARDS = re.compile(r"\[.*\]|[*?!/\\]")
+_REPOSITORY_MARKERS = (".git", ".hg")
+_PACKAGE_MARKERS = ("pyproject.toml", "setup.py", "setup.cfg")
 _TOOL_FOLDERS = {
     ".git",
     ".hg",
     ".ipynb_checkpoints",
+    ".mypy_cache",
     ".nox",
+    ".pytest_cache",
+    ".ruff_cache",
     ".svn",
     ".tox",
     "__pycache__",
@@ -27,17 +41,21 @@ _TOOL_FOLDERS = {
 }
 _ENVIRONMENT_MARKERS = {"pyvenv.cfg", "conda-meta"}
 
-# Each .gitignore in force, outermost first, with the absolute path of its folder.
-_Rules = tuple[tuple[str, GitIgnoreSpec], ...]
+
+@dataclass(frozen=True)
+class _IgnoreFile:
+    folder: str
+    spec: GitIgnoreSpec
+    any_word: re.Pattern[str]
+    """The longest plain word of each pattern. Most paths have none, and so match no pattern."""
 
 
-def kind_of(path: str) -> str:
-    """A file that is named outright and has no known suffix is taken for a script."""
-    return SUFFIXES.get(os.path.splitext(path)[1].lower(), "python")
+# Those in force, outermost first.
+_Rules = tuple[_IgnoreFile, ...]
 
 
-def discover(paths: Sequence[str], exclude: GitIgnoreSpec) -> list[str]:
-    """Each file once. A folder that cannot be listed is returned too, to fail like a file."""
+def discover(paths: Sequence[str], exclude: GitIgnoreSpec) -> dict[str, str]:
+    """Each file once, by its real path. A folder that cannot be listed fails like a file."""
     found: dict[str, str] = {}
     for path in paths:
         if not os.path.isdir(path):
@@ -47,7 +65,32 @@ def discover(paths: Sequence[str], exclude: GitIgnoreSpec) -> list[str]:
         root = os.path.realpath(path)
         for shown, real in _walk(path, root, root, _outer_rules(Path(root)), exclude):
             found.setdefault(real, shown)
-    return list(found.values())
+    return found
+
+
+def discover_projects(paths: Sequence[str], exclude: GitIgnoreSpec) -> dict[str, str]:
+    """The files of the projects that `paths` lie in, unless `discover` has found them all."""
+    given = {Path(path).resolve() for path in paths}
+    places = set()
+    for folder in {path if os.path.isdir(path) else path.parent for path in given}:
+        if root := _project_root(folder) or (folder in given and folder):
+            places.add(root)
+        else:
+            # A loose file may lie in a home folder, so only its siblings count.
+            places.update(filter(os.path.isfile, folder.glob("*")))
+    unseen = places if exclude.patterns else places - given
+    return discover(
+        [os.path.relpath(path) for path in sorted(unseen)], GitIgnoreSpec.from_lines([])
+    )
+
+
+def _project_root(folder: Path) -> Path | None:
+    """The repository, or else the package."""
+    for markers in (_REPOSITORY_MARKERS, _PACKAGE_MARKERS):
+        for candidate in (folder, *folder.parents):
+            if any(os.path.exists(candidate / marker) for marker in markers):
+                return candidate
+    return None
 
 
 def _relative(path: str) -> str:
@@ -71,8 +114,8 @@ def _walk(
         rules += _read_rules(Path(folder))
     for entry in entries:
         is_folder = entry.is_dir(follow_symlinks=False)
-        is_source = os.path.splitext(entry.name)[1].lower() in SUFFIXES
-        if entry.name in _TOOL_FOLDERS if is_folder else not (is_source and entry.is_file()):
+        is_binary = entry.name.lower().endswith(_BINARY_SUFFIXES)
+        if entry.name in _TOOL_FOLDERS or not (is_folder or (entry.is_file() and not is_binary)):
             continue
         path = entry.name if shown == os.curdir else os.path.join(shown, entry.name)
         slash = "/" if is_folder else ""
@@ -91,8 +134,9 @@ def _walk(
 
 
 def _is_ignored(path: str, rules: _Rules) -> bool:
-    for folder, spec in reversed(rules):
-        verdict = spec.check_file(path[len(folder) :]).include
+    for rule in reversed(rules):
+        relative = path[len(rule.folder) :].replace(os.sep, "/").lstrip("/")
+        verdict = rule.spec.check_file(relative).include if rule.any_word.search(relative) else None
         if verdict is not None:
             return verdict
     return False
@@ -103,7 +147,14 @@ def _read_rules(folder: Path) -> _Rules:
         lines = (folder / ".gitignore").read_text("utf-8-sig", "surrogateescape").splitlines()
     except OSError:
         return ()
-    return ((str(folder), GitIgnoreSpec.from_lines(filter(_is_pattern, lines))),)
+    patterns = list(filter(_is_pattern, lines))
+    words = (
+        max(_WILDCARDS.split(line.strip()), key=len)
+        for line in patterns
+        if line.strip() and line[0] != "#"
+    )
+    any_word = re.compile("|".join(map(re.escape, words)))
+    return (_IgnoreFile(str(folder), GitIgnoreSpec.from_lines(patterns), any_word),)
 
 
 def _is_pattern(line: str) -> bool:

@@ -3,53 +3,67 @@
 import contextlib
 import os
 import stat
-import tempfile
+from collections.abc import Iterator
 from typing import BinaryIO
 
+from neutron_migrate.documents.kinds import kind_by_name
 from neutron_migrate.model.diagnostics import Code, FileError
-from neutron_migrate.project.discovery import kind_of
 
 _MEGABYTE = 1_000_000
+SIZE_LIMIT = 10 * _MEGABYTE
 # A notebook's outputs make it large, but they are never parsed as code.
-SIZE_LIMITS = {"python": 10 * _MEGABYTE, "markdown": 10 * _MEGABYTE, "notebook": 200 * _MEGABYTE}
+NOTEBOOK_SIZE_LIMIT = 200 * _MEGABYTE
 
 
-def _check_size(size: int, path: str) -> None:
-    limit = SIZE_LIMITS[kind_of(path)]
-    if size > limit:
+def _size_limit(path: str) -> int:
+    return NOTEBOOK_SIZE_LIMIT if kind_by_name(path) == "notebook" else SIZE_LIMIT
+
+
+def check_size(size: int, path: str) -> None:
+    if size > SIZE_LIMIT and size > (limit := _size_limit(path)):
         raise FileError(Code.TOO_LARGE, f"the file is over the limit of {limit // _MEGABYTE} MB")
 
 
 def read_stream(stream: BinaryIO, name: str) -> bytes:
-    data = stream.read(SIZE_LIMITS[kind_of(name)] + 1)
-    _check_size(len(data), name)
+    data = stream.read(_size_limit(name) + 1)
+    check_size(len(data), name)
     return data
 
 
-def read_file(path: str) -> bytes:
+@contextlib.contextmanager
+def opened(path: str) -> Iterator[tuple[BinaryIO, int]]:
+    """The file, and its size."""
     try:
         status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):
             message = "this is neither a regular file nor a folder that can be listed"
             raise FileError(Code.UNREADABLE, message)
-        _check_size(status.st_size, path)
-        with open(path, "rb") as file:
-            return file.read()
+        with open(path, "rb", buffering=0) as file:
+            yield file, status.st_size
     except OSError as error:
         raise FileError(Code.UNREADABLE, f"cannot read: {error.strerror}") from error
+
+
+def read_file(path: str) -> bytes:
+    with opened(path) as (file, size):
+        check_size(size, path)
+        return file.read()
 
 
 def replace_file(path: str, old: bytes, new: bytes) -> None:
     """Swap the content by a rename, keeping the mode, the owner and any link to the file."""
     target = os.path.realpath(path)
+    # Named before it is made, so that no signal can come between making it and guarding it.
+    temporary = os.path.join(os.path.dirname(target), f".neutron-migrate-{os.urandom(8).hex()}.tmp")
     try:
         status = os.stat(target)
-        handle, temporary = tempfile.mkstemp(".tmp", ".neutron-migrate-", os.path.dirname(target))
         try:
-            with open(handle, "wb") as file:
+            with open(
+                temporary, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)
+            ) as file:
                 file.write(new)
                 file.flush()
-                os.fsync(handle)
+                os.fsync(file.fileno())
             # Only some users may give a file away, and Windows has no chown.
             with contextlib.suppress(PermissionError, AttributeError):
                 os.chown(temporary, status.st_uid, status.st_gid)

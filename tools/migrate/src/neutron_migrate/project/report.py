@@ -17,10 +17,14 @@ _CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 @dataclass
 class Report:
     writes: bool
+    keeps_old_bytes: bool = False
     scanned: int = 0
     changed: list[str] = field(default_factory=list)
     diffs: dict[str, bytes] = field(default_factory=dict)
     diagnostics: list[tuple[str, Diagnostic]] = field(default_factory=list)
+    notes: list[tuple[str, Diagnostic]] = field(default_factory=list)
+    with_their_recipes: list[str] = field(default_factory=list)
+    configs_moved: int = 0
     calls_found: int = 0
     calls_rewritten: int = 0
     random_calibrations: int = 0
@@ -28,9 +32,13 @@ class Report:
 
     def add(self, outcome: Outcome) -> None:
         findings = outcome.findings
-        if outcome.new is not None:
+        if findings.has_changes:
             self.changed.append(outcome.path)
-        self.diagnostics += [(outcome.path, found) for found in findings.diagnostics]
+        if findings.stays_with_their_recipes:
+            self.with_their_recipes.append(outcome.path)
+        for found in findings.diagnostics:
+            (self.notes if found.code.is_note else self.diagnostics).append((outcome.path, found))
+        self.configs_moved += findings.configs_moved
         self.calls_found += findings.calls_found
         self.calls_rewritten += findings.calls_rewritten
         self.random_calibrations += findings.random_calibrations
@@ -46,18 +54,28 @@ class Report:
             return 2
         return 1 if self.diagnostics or (self.changed and not self.writes) else 0
 
-    def _notes(self) -> list[Diagnostic]:
-        if not self.random_calibrations:
-            return []
-        verb = "calibrates" if self.random_calibrations == 1 else "calibrate"
-        message = f"{_count(self.random_calibrations, 'call')} {verb} on random noise"
-        return [Diagnostic(Code.RANDOM_CALIBRATION, message)]
+    def _closing_notes(self) -> Iterator[Diagnostic]:
+        if self.random_calibrations:
+            verb = "calibrates" if self.random_calibrations == 1 else "calibrate"
+            message = f"{_count(self.random_calibrations, 'call')} {verb} on random noise"
+            yield Diagnostic(Code.RANDOM_CALIBRATION, message)
+        if (self.calls_rewritten or self.configs_moved) and not self.keeps_old_bytes:
+            message = "recipes repair programs that ExecuTorch gets wrong, so some bytes may change"
+            yield Diagnostic(Code.BYTES_MAY_CHANGE, message)
+        if self.with_their_recipes:
+            files = ", ".join(self.with_their_recipes)
+            message = f"ExecuTorch's own Neutron recipes, and their input specs, stay in {files}"
+            yield Diagnostic(Code.THEIR_RECIPES, message)
+        if self.configs_moved:
+            configs = _count(self.configs_moved, "config")
+            message = f"`input_spec` must now be true in {configs}; ExecuTorch never read it"
+            yield Diagnostic(Code.SPEC_IS_READ, message)
 
     def _listed(self) -> list[tuple[str, Diagnostic]]:
         pending = [] if self.writes or self.diffs else self.changed
         would_change = Diagnostic(Code.WOULD_CHANGE, "the file uses the old API")
-        listed = [(path, would_change) for path in pending] + self.diagnostics
-        return sorted(listed, key=lambda entry: entry[0])
+        listed = [(path, would_change) for path in pending] + self.diagnostics + self.notes
+        return sorted(listed, key=lambda entry: (entry[0], entry[1].cell or 0, entry[1].line))
 
     def as_text(self) -> Iterator[str]:
         for path, found in self._listed():
@@ -65,7 +83,9 @@ class Report:
 
     def as_github(self) -> Iterator[str]:
         for path, found in self._listed():
-            level = "error" if found.code.is_failure else "warning"
+            level = (
+                "error" if found.code.is_failure else "notice" if found.code.is_note else "warning"
+            )
             place = f"file={_escape(path).replace(':', '%3A').replace(',', '%2C')}"
             message = _sentence(found)
             if found.cell:
@@ -80,12 +100,11 @@ class Report:
             "written": self.writes,
             "changed": self.changed,
             "diffs": {path: diff.decode(errors="replace") for path, diff in self.diffs.items()},
-            "diagnostics": [
-                {"path": path, "cell": found.cell, "line": found.line, "column": found.column}
-                | _describe(found)
-                for path, found in self.diagnostics
+            "diagnostics": [_locate(*entry) for entry in self.diagnostics],
+            "notes": [
+                *(_locate(*entry) for entry in self.notes),
+                *map(_describe, self._closing_notes()),
             ],
-            "notes": [_describe(note) for note in self._notes()],
             "summary": {
                 "files_scanned": self.scanned,
                 "files_changed": len(self.changed),
@@ -99,8 +118,8 @@ class Report:
         yield json.dumps(document, indent=2)
 
     def summary(self) -> Iterator[str]:
-        for note in self._notes():
-            yield f"note: {note.code.label} {_sentence(note)}"
+        for note in self._closing_notes():
+            yield _printable(f"note: {note.code.label} {_sentence(note)}")
         would = "" if self.writes else "would be "
         parts = [f"{len(self.changed)} of {_count(self.scanned, 'file')} {would}changed"]
         if self.calls_rewritten:
@@ -118,7 +137,12 @@ class Report:
 
 def format_diagnostic(path: str, found: Diagnostic) -> str:
     cell = f"cell {found.cell}:" if found.cell else ""
-    line = f"{path}:{cell}{found.line}:{found.column}: {found.code.label} {_sentence(found)}"
+    return _printable(
+        f"{path}:{cell}{found.line}:{found.column}: {found.code.label} {_sentence(found)}"
+    )
+
+
+def _printable(line: str) -> str:
     return _CONTROL_CHARACTER.sub(lambda match: ascii(match[0])[1:-1], line)
 
 
@@ -138,6 +162,11 @@ def _sentence(found: Diagnostic) -> str:
 
 def _describe(found: Diagnostic) -> dict[str, str]:
     return {"code": found.code.label, "message": found.message, "remedy": found.code.remedy}
+
+
+def _locate(path: str, found: Diagnostic) -> dict[str, object]:
+    place = {"path": path, "cell": found.cell, "line": found.line, "column": found.column}
+    return {**place, **_describe(found)}
 
 
 def _escape(text: str) -> str:

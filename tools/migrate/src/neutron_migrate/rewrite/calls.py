@@ -1,6 +1,7 @@
-"""Rewrites a call of an old function. Without a style, the call stays on one line."""
+"""Builds the new call out of the old one's arguments."""
 
 import ast
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
@@ -9,10 +10,10 @@ from neutron_migrate.analysis.expressions import is_path_or_none
 from neutron_migrate.analysis.recipe_call import PARAMETERS, RecipeCall
 from neutron_migrate.model import api
 from neutron_migrate.text.concrete import read_call
-from neutron_migrate.text.edits import Draft, Edit
-from neutron_migrate.text.layout import Item, Listing, Style, render
-from neutron_migrate.text.source import Source
+from neutron_migrate.text.edits import Draft
+from neutron_migrate.text.layout import Item, Listing
 
+_DISABLED_ARGUMENT = re.compile(r"#\s*\w+\s*=")
 _BINDS_LOOSER_THAN_OR = ast.IfExp | ast.Lambda | ast.NamedExpr
 
 
@@ -22,8 +23,8 @@ def to_recipe(
     plan: RecipeCall,
     local: Mapping[str, str],
     draft: Draft,
-    style: Style | None,
-) -> Edit:
+    keep_old_bytes: bool,
+) -> Listing:
     """`local` says what the names of neutron_recipes are called here."""
     old = read_call(call, draft)
     recipe_type = local["NXPRecipeType"]
@@ -32,6 +33,8 @@ def to_recipe(
         _config_item(old, argument, is_first=not position)
         for position, argument in enumerate(plan.parts["config"])
     ]
+    if keep_old_bytes:
+        config.append(Item("True", "keep_old_bytes"))
     model_keyword = "" if next(iter(plan.parts)) == "model" else "model"
     items = {
         "model": _item(old, plan.parts["model"][0], model_keyword),
@@ -49,26 +52,45 @@ def to_recipe(
 
     kept = [argument for part in plan.parts.values() for argument in part]
     for index, orphan in _orphans(old, kept).items():
-        items["recipe_type" if index in plan.flag_indexes else "config"].adopt_comments(orphan)
-    new = replace(old, head=local[api.SUCCESSORS[function]], items=[items[n] for n in plan.parts])
-    suffix = ".get_executorch_program_manager()" if function == api.EXECUTORCH else ""
-    return _write(call, new, suffix, draft.source, style)
+        if index in plan.flag_indexes:
+            items["recipe_type"].adopt_comments(orphan)
+        else:
+            items["config"].adopt_comments(_comments_on_other_things(orphan))
+    return replace(old, head=local[api.SUCCESSORS[function]], items=[items[n] for n in plan.parts])
 
 
 def to_current_signature(
-    call: ast.Call, function: str, arguments: list[Argument], draft: Draft, style: Style | None
-) -> Edit:
+    call: ast.Call, function: str, arguments: list[Argument], draft: Draft
+) -> Listing:
     """Name the arguments that today's function, in neutron_legacy, has in another place."""
     old = read_call(call, draft)
-    items = []
+    items: list[Item] = []
     by_keyword = False
     for argument, usual in zip(arguments, api.CURRENT[function], strict=False):
         was_keyword = argument.index >= len(call.args)
         by_keyword = by_keyword or was_keyword or argument.parameter != usual
-        items.append(_item(old, argument, argument.parameter if by_keyword else ""))
+        if argument.parameter == api.ELLIPSIS:
+            items.insert(sum(not item.keyword for item in items), _item(old, argument))
+        else:
+            items.append(_item(old, argument, argument.parameter if by_keyword else ""))
     for orphan in _orphans(old, arguments).values():
-        items[-1].adopt_comments(orphan)
-    return _write(call, replace(old, items=items), "", draft.source, style)
+        items[-1].adopt_comments(_comments_on_other_things(orphan))
+    return replace(old, items=items)
+
+
+def with_old_bytes(call: ast.Call, draft: Draft) -> Listing:
+    """One of ExecuTorch's configs, with one more field."""
+    old = read_call(call, draft)
+    return replace(old, items=[*old.items, Item("True", "keep_old_bytes")])
+
+
+def _comments_on_other_things(dropped: Item) -> Item:
+    """A comment goes with the argument that it described."""
+    if not dropped.has_own_lines:
+        return dropped
+    return Item(
+        "", above=[comment for comment in dropped.above if _DISABLED_ARGUMENT.match(comment)]
+    )
 
 
 def _item(old: Listing, argument: Argument, keyword: str = "") -> Item:
@@ -87,7 +109,8 @@ def _config_item(old: Listing, argument: Argument, *, is_first: bool) -> Item:
             text = _bracketed(old.items[argument.index]) if is_loose else item.value
             item.value = f"{text} or None"
         return item
-    item = _item(old, argument, "" if is_first and name == "input_spec" else name)
+    is_positional = name == api.ELLIPSIS or (is_first and name == "input_spec")
+    item = _item(old, argument, "" if is_positional else name)
     if name in api.BOOLEAN_PARAMETERS and item.value == "None":
         item.value = "False"
     return item
@@ -101,13 +124,3 @@ def _orphans(old: Listing, kept: Iterable[Argument]) -> dict[int, Item]:
     """The arguments that the new call does without."""
     indexes = {argument.index for argument in kept}
     return {index: item for index, item in enumerate(old.items) if index not in indexes}
-
-
-def _write(call: ast.Call, new: Listing, suffix: str, source: Source, style: Style | None) -> Edit:
-    start, end = source.span(call)
-    if style:
-        after = suffix + source.after(end)
-        text = render(new, style, source.indentation(start), source.before(start), after)
-    else:
-        text = str(new.flat())
-    return Edit(start, end, text + suffix)

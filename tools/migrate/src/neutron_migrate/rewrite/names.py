@@ -4,6 +4,7 @@ import ast
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import chain, count
 
 from neutron_migrate.analysis.facts import Facts
@@ -39,8 +40,9 @@ class Names:
             if old.symbol and old not in plan.staying
         }
         """The old imports that keep their name, with where each ends up."""
+        self._meanings = cache(self._meanings_of)
         self._users: dict[str, set[Scope]] = defaultdict(set)
-        for name, scope in scopes.uses:
+        for name, scope in scopes.uses.items():
             self._users[name.id].add(scope)
         for fragment in facts.fragments:
             for dotted in DOTTED_NAME.findall(fragment.text):
@@ -56,10 +58,10 @@ class Names:
         return next(new for new in imports if self._is_free(new, scopes))
 
     def _is_free(self, new: NewImport, scopes: Sequence[Scope]) -> bool:
-        binders = self._scopes.binders.get(new.local)
-        if not binders:
+        meanings = self._meanings(new.local)
+        if not meanings:
             return not self._users[new.local]
-        means_the_same = all(self._meaning(b) == (new.module, new.name) for b in binders)
+        means_the_same = meanings == {(new.module, new.name)}
         return means_the_same and not any(self._would_hide(new.local, s) for s in scopes)
 
     def _would_hide(self, name: str, scope: Scope) -> bool:
@@ -70,6 +72,9 @@ class Names:
             scope is user or scope.node in self._scopes.ancestors(user.node)
             for user in self._users[name]
         )
+
+    def _meanings_of(self, name: str) -> set[tuple[str | None, str | None] | None]:
+        return {self._meaning(binder) for binder in self._scopes.binders.get(name, ())}
 
     def _meaning(self, binder: ast.AST) -> tuple[str | None, str | None] | None:
         if binder in self._moving or not isinstance(binder, ast.alias):

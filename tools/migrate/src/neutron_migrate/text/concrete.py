@@ -6,6 +6,7 @@ it would reject, fail on or write back differently are therefore no obstacle.
 
 import ast
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import libcst as cst
@@ -21,10 +22,16 @@ _COMMENT = re.compile(r"#.*")
 
 
 def read_call(call: ast.Call, draft: Draft) -> Listing:
-    """The arguments of a call with no `*`, with the edits already made inside them."""
+    """The arguments of a call, with the edits already made inside them."""
     source = draft.source
-    spans = [source.span(value) for value in (*call.args, *(k.value for k in call.keywords))]
+    values = [value.value if isinstance(value, ast.Starred) else value for value in call.args]
+    values = sorted([*values, *(keyword.value for keyword in call.keywords)], key=source.span)
+    spans = [source.span(value) for value in values]
     position, end = source.span(call)
+    if not spans or spans[0][1] == end:
+        # A lone generator expression has the call's brackets for its own.
+        lone = [Item(draft.text(*span)) for span in spans]
+        return Listing(draft.text(*source.span(call.func)), lone)
     skeleton = []
     for start, stop in (source.span(call.func), *spans):
         skeleton += [source.text[position:start], _PLACEHOLDER]
@@ -32,16 +39,24 @@ def read_call(call: ast.Call, draft: Draft) -> Listing:
     node = cst.parse_expression(f"({''.join(skeleton)}{source.text[position:end]})")
     assert isinstance(node, cst.Call)
 
+    arguments_on = Counter(
+        n for value in (call.func, *values) for n in {value.lineno, value.end_lineno}
+    )
     items = []
-    for argument, (start, stop) in zip(node.args, spans, strict=True):
+    for argument, value, (start, stop) in zip(node.args, values, spans, strict=True):
         brackets = _code(argument.value)
         hole = _COMMENT.sub(lambda comment: " " * len(comment[0]), brackets).index(_PLACEHOLDER)
         text = brackets[:hole] + draft.text(start, stop) + brackets[hole + 1 :]
         item = Item(
-            text, above=_comments(argument.equal), indentation=source.indentation(start - hole)
+            argument.star + text,
+            keyword=argument.keyword.value if argument.keyword else "",
+            above=_comments(argument.equal),
+            indentation=source.indentation(start - hole),
+            origin=value,
+            has_own_lines=arguments_on[value.lineno] == arguments_on[value.end_lineno] == 1,
+            has_brackets=brackets != _PLACEHOLDER,
+            bracketed_comments=_COMMENT.findall(brackets),
         )
-        item.has_brackets = brackets != _PLACEHOLDER
-        item.bracketed_comments = _COMMENT.findall(brackets)
         items.append(item)
     listing = Listing(draft.text(*source.span(call.func)), items)
     listing.one_per_line = isinstance(node.args[-1].comma, cst.Comma) and "\n" in _code(node)

@@ -27,6 +27,10 @@ def searchable(data: bytes) -> bytes:
     return data if _split_mark(data)[1] in (None, "utf-8") else data.replace(b"\0", b"")
 
 
+def is_binary(head: bytes) -> bool:
+    return b"\0" in head and _split_mark(head)[1] in (None, "utf-8")
+
+
 @dataclass(frozen=True)
 class Decoded:
     text: str

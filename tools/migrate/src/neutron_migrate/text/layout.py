@@ -1,57 +1,9 @@
 """Writes a bracketed list the way black and ruff do, in the file's own style."""
 
 import ast
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from neutron_migrate.text.source import Source
-
-_USUAL_LINE_LENGTHS = (88, 100, 120)
-_PEP8_LINE_LENGTH = 79
-_LINES_THAT_SHOW_A_HABIT = 100
-
-
-@dataclass(frozen=True)
-class Style:
-    indent: str
-    line_length: int
-
-    @classmethod
-    def infer(cls, source: Source, tree: ast.Module, line_length: int | None) -> "Style":
-        return cls(_indent_unit(source, tree), line_length or _line_length(source.lines))
-
-    def fits(self, line: str) -> bool:
-        return _width(line) <= self.line_length
-
-
-def _width(line: str) -> int:
-    return len(line.expandtabs(4))
-
-
-def _indent_unit(source: Source, tree: ast.Module) -> str:
-    for statement in tree.body:
-        for inner in getattr(statement, "body", [])[:1]:
-            if indent := source.indentation(source.span(inner)[0]):
-                return indent
-    return "    "
-
-
-def _line_length(lines: Sequence[str]) -> int:
-    if len(lines) >= _LINES_THAT_SHOW_A_HABIT and max(map(_width, lines)) <= _PEP8_LINE_LENGTH:
-        return _PEP8_LINE_LENGTH
-    # Formatters let comments, strings and imports overflow, so only calls are evidence.
-    widths = sorted(
-        _width(line)
-        for line in lines
-        if "(" in line
-        and line.endswith((")", ":", ","))
-        and not line.startswith("from ")
-        and not {*"#\"'"} & {*line}
-    )
-    # In a long file, a few long lines are accidents.
-    outliers = 1 + len(widths) // 20 if len(lines) >= _LINES_THAT_SHOW_A_HABIT else 0
-    longest = max(widths[: len(widths) - outliers], default=0)
-    return next((n for n in _USUAL_LINE_LENGTHS if longest <= n), _USUAL_LINE_LENGTHS[-1])
+from neutron_migrate.text.style import Style
 
 
 @dataclass
@@ -64,6 +16,8 @@ class Item:
     beside: str = ""
     indentation: str = ""
     """Of the line where a value of several lines used to begin."""
+    origin: ast.expr | None = None
+    has_own_lines: bool = False
     has_brackets: bool = False
     bracketed_comments: list[str] = field(default_factory=list)
     """Those that are part of the value's text, inside its own brackets."""
@@ -116,7 +70,8 @@ def render(listing: Listing, style: Style, indentation: str, before: str, after:
         return flat
     inner = indentation + style.indent
     items = listing.flat_items()
-    if items is not None and style.fits(inner + items):
+    would_be_joined = flat is not None and style.formatter_fits(before + flat + after)
+    if items is not None and style.fits(inner + items) and not would_be_joined:
         return _bracket(listing, [inner + items], indentation)
     return render_one_per_line(listing, style, indentation)
 

@@ -10,6 +10,12 @@ from neutron_migrate.text.source import Fragment, Located
 PRAGMA = re.compile(r"neutron-migrate:\s*skip(-file)?(?![\w-])")
 
 
+def skips_file(prose: str) -> bool:
+    """For a line outside Python. One that only quotes the comment does not count."""
+    pragma = PRAGMA.search(prose)
+    return bool(pragma and pragma[1]) and "`" not in prose
+
+
 @dataclass(frozen=True)
 class Pragmas:
     skip_file: bool

@@ -21,7 +21,7 @@ class Fragment:
     column: int = 1
 
 
-def parse(text: str) -> ast.Module:
+def parse(text: str | bytes) -> ast.Module:
     with warnings.catch_warnings():
         # Invalid escapes and the like are the business of the code's owner.
         warnings.simplefilter("ignore")
@@ -35,6 +35,10 @@ def split_lines(text: str) -> list[str]:
 
 def without_end(line: str) -> str:
     return line.rstrip("\r\n")
+
+
+def plain_lines(text: str) -> list[str]:
+    return [without_end(line) for line in split_lines(text)]
 
 
 class Source:
