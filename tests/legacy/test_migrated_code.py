@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import neutron_recipes  # noqa: F401 (loads the kernels that the old pipeline needs)
+from neutron_migrate.cli import main
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "old_export.py"
 OLD_MODULE = "executorch.backends.nxp.tests.executorch_pipeline"
@@ -45,6 +46,19 @@ edge = lower(
 Path(sys.argv[1]).write_bytes(b"".join([*programs, edge.to_executorch().buffer]))
 """
 
+# ExecuTorch gives the layer before a sigmoid the sigmoid's range.
+WRONG_PROGRAM = f"""
+import sys
+from pathlib import Path
+
+import torch
+from {OLD_MODULE} import to_quantized_executorch_program
+
+torch.manual_seed(0)
+model = torch.nn.Sequential(torch.nn.Linear(16, 8), torch.nn.Sigmoid())
+Path(sys.argv[1]).write_bytes(to_quantized_executorch_program(model, (1, 16)).buffer)
+"""
+
 
 def output_of(program, monkeypatch):
     monkeypatch.setattr(sys, "argv", [str(program), "out.pte"])
@@ -67,3 +81,12 @@ def test_same_bytes_after_migration(source, monkeypatch):
     assert "to_quantized" not in program.read_text()
     assert OLD_MODULE not in program.read_text()
     assert output_of(program, monkeypatch) == before
+
+
+def test_keep_old_bytes_keeps_a_program_that_would_be_repaired(monkeypatch):
+    program, outputs = Path("program.py"), {}
+    for flag in ("--check", "--keep-old-bytes", "--to=recipes"):
+        program.write_text(WRONG_PROGRAM)
+        main([flag, str(program)])
+        outputs[flag] = output_of(program, monkeypatch)
+    assert outputs["--check"] == outputs["--keep-old-bytes"] != outputs["--to=recipes"]
