@@ -96,7 +96,8 @@ def test_settings_that_ruff_refuses_are_no_obstacle():
     assert LOWER in file.read_text()
 
 
-def test_a_notebook_is_formatted_but_keeps_its_own_spelling():
+@pytest.mark.parametrize("name", ["a.ipynb", "A.IPYNB"])
+def test_a_notebook_is_formatted_but_keeps_its_own_spelling(name):
     code = [f"{IMPORT_EDGE}\n", "\n", f"print({EDGE}(m, s).exported_program().graph)"]
     cell = {
         "cell_type": "code",
@@ -106,7 +107,7 @@ def test_a_notebook_is_formatted_but_keeps_its_own_spelling():
         "source": code,
     }
     notebook = {"nbformat": 4, "nbformat_minor": 2, "metadata": {"note": "é"}, "cells": [cell]}
-    file = write("a.ipynb", json.dumps(notebook))
+    file = write(name, json.dumps(notebook))
     ruff("format", "--check")
     main(["."])
     ruff("format", "--check")

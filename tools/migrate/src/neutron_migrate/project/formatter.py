@@ -51,7 +51,8 @@ def tidied(migrated: Mapping[File, bytes]) -> dict[File, bytes]:
 def _tidied(program: str, tool: _Tool, file: File, new: bytes) -> bytes:
     def fixed(data: bytes) -> bytes | None:
         """None if ruff refuses the file or the settings."""
-        arguments = [*tool.fix, *_settings(file), f"--stdin-filename={file.real_path}", "-"]
+        stem, suffix = os.path.splitext(file.real_path)  # ruff takes .IPYNB for Python.
+        arguments = [*tool.fix, *_settings(file), f"--stdin-filename={stem}{suffix.lower()}", "-"]
         result = _run(program, arguments, data)
         if result.returncode or not result.stdout:
             return None
