@@ -1,5 +1,6 @@
 """Run `nox` for lint, types and tests, and `nox --list` for the other sessions."""
 
+import os
 from collections.abc import Sequence
 
 import nox
@@ -11,6 +12,8 @@ PYPROJECT = nox.project.load_toml("pyproject.toml")
 RECIPES = "packages/neutron-recipes[verify,safetensors,images,audio]"
 LEGACY = "packages/neutron-legacy"
 MIGRATE = "tools/migrate"
+SOURCES = PYPROJECT["tool"]["mypy"]["files"]
+EXAMPLES = ["qat", "fusing", "resnet"]
 BOTH_VERSIONS = nox.parametrize("executorch", ["1.6", "1.5"], ids=["1.6", "1.5"])
 
 
@@ -29,10 +32,11 @@ def pytest(session: nox.Session, *arguments: str) -> None:
 
 @nox.session
 def lint(session: nox.Session) -> None:
-    """Check all code with ruff."""
+    """Check all code with ruff, and the direction of imports."""
     install(session, groups=["lint"])
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
+    session.run("lint-imports", "--no-cache", env={"PYTHONPATH": os.pathsep.join(SOURCES)})
 
 
 @nox.session
@@ -73,11 +77,19 @@ def demo(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
-def examples(session: nox.Session) -> None:
-    """Run the QAT and fusing examples."""
-    install_all(session, "examples")
-    session.run("python", "examples/qat.py")
-    session.run("python", "examples/fusing.py")
+@nox.parametrize("name", EXAMPLES, ids=EXAMPLES)
+def examples(session: nox.Session, name: str) -> None:
+    """Run an example. `resnet` downloads a pretrained model."""
+    install_all(session, "pretrained" if name == "resnet" else "examples")
+    session.run("python", f"examples/{name}.py")
+
+
+@nox.session(default=False)
+@BOTH_VERSIONS
+def sweep(session: nox.Session, executorch: str) -> None:
+    """Look for wrong programs among generated models and torchvision's families."""
+    install_all(session, "export", "vision", executorch=executorch)
+    pytest(session, "-m", "", "tests/recipes/test_sweep.py")
 
 
 @nox.session(default=False)

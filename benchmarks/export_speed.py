@@ -53,6 +53,11 @@ def through(export_bytes: Callable[..., bytes], job: Job) -> str:
     return hashlib.sha256(export_bytes(model, job.recipe_type, job.shape, **options)).hexdigest()
 
 
+def old_bytes(*arguments: Any, **options: Any) -> bytes:
+    """Every fault is still looked for, and the result is checked against the float model."""
+    return pte(*arguments, keep_old_bytes=True, **options)
+
+
 def stock_pte(
     model: nn.Module, recipe_type: NXPRecipeType, shape: tuple[int, ...], **options: Any
 ) -> bytes:
@@ -64,7 +69,7 @@ def stock_pte(
     return export(model.eval(), data, recipe).get_pte_buffer()
 
 
-WAYS = {"old": old_pte, "ours": pte, "stock": stock_pte}
+WAYS = {"old": old_pte, "ours": old_bytes, "stock": stock_pte}
 
 
 def measure(function: Callable[[], Any]) -> Cost:
@@ -134,6 +139,26 @@ def scaling(repeat: int) -> None:
         print(f"{way}: 40 layers take {statistics.median(growth):.1f} times as long as 4")
 
 
+def partitions(repeat: int) -> None:
+    """The CPU has an operator between any two layers."""
+
+    def split(layer: Callable[[], nn.Module], count: int) -> nn.Module:
+        return nn.Sequential(*(nn.Sequential(layer(), nn.ELU()) for _ in range(count)))
+
+    layers = {
+        "convolutions": (partial(nn.Conv2d, 4, 4, 3, padding=1), models.IMAGE),
+        "linear layers": (partial(nn.Linear, 16, 16), models.VECTOR),
+    }
+    for name, (layer, shape) in layers.items():
+        few, many = (Job(partial(split, layer, count), shape) for count in (10, 100))
+        growth = (
+            measure(partial(through, pte, many)).seconds
+            / measure(partial(through, pte, few)).seconds
+            for _ in range(repeat)
+        )
+        print(f"{name}: 100 partitions take {statistics.median(growth):.1f} times as long as 10")
+
+
 def leaks(_: int) -> None:
     def count_objects() -> tuple[int, int]:
         gc.collect()
@@ -153,6 +178,15 @@ def leaks(_: int) -> None:
     print(f"Objects kept by each export: old {old.result[0]:.0f}, ours {ours.result[0]:.0f}")
     assert ours.result[1] == 0, "objects of our own classes are kept"
 
+    def large_exports(way: str, count: int) -> None:
+        for _ in range(count):
+            through(WAYS[way], Job(partial(nn.Linear, 2048, 2048), (1, 2048)))
+            gc.collect()
+
+    for way in ("old", "ours"):
+        few, many = (measure(partial(large_exports, way, count)).peak_mib for count in (2, 12))
+        print(f"{way}: each export of a 16 MiB model adds {(many - few) / 160:.2f} times its size")
+
 
 def streaming(_: int) -> None:
     def peak(count: int) -> float:
@@ -167,7 +201,7 @@ def streaming(_: int) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (ptq, qat, scaling, leaks, streaming)}
+    parts = {part.__name__: part for part in (ptq, qat, scaling, partitions, leaks, streaming)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeat", type=int, default=3)
     parser.add_argument("--only", choices=parts, action="append")

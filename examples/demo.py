@@ -1,5 +1,6 @@
 """Train a small CNN, export it for the NPU and for the CPU, and check the result."""
 
+import dataclasses
 import subprocess
 import sys
 from pathlib import Path
@@ -8,7 +9,14 @@ import torch
 
 import digits
 from neutron_legacy import to_quantized_executorch_program
-from neutron_recipes import NeutronRecipeConfig, NXPRecipeType, create_report, export_model, verify
+from neutron_recipes import (
+    NeutronRecipeConfig,
+    NXPRecipeType,
+    Simulator,
+    create_report,
+    export_model,
+    verify,
+)
 
 NPU, CPU = NXPRecipeType.INT8_PTQ_NEUTRON, NXPRecipeType.INT8_PTQ_NO_DELEGATE
 
@@ -40,9 +48,12 @@ def main(folder: Path) -> None:
     samples = folder / "calibration.pt"
     torch.save(torch.stack([image for image, _ in calibration]), samples)
     old_style = to_quantized_executorch_program(model, digits.INPUT_SHAPE, dataset_dir=str(samples))
-    if old_style.buffer != npu.get_pte_buffer():
-        raise SystemExit("The old call gave other bytes than the recipe.")
-    print(f"It gives the recipe's {len(old_style.buffer):,} bytes.")
+    unrepaired = export_model(model, NPU, dataclasses.replace(config, keep_old_bytes=True))
+    if old_style.buffer != unrepaired.get_pte_buffer():
+        raise SystemExit("The old call gave other bytes than keep_old_bytes=True.")
+    simulator = Simulator(unrepaired)
+    accuracy = digits.accuracy(lambda image: simulator(image)[0], test)
+    print(f"It keeps the old pipeline's bytes, and their accuracy: {accuracy:.2f}%.")
 
     print("\n== Files")
     (folder / "digits_npu.pte").write_bytes(npu.get_pte_buffer())

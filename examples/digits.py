@@ -11,6 +11,23 @@ from torch.utils.data import DataLoader, Dataset, Subset, TensorDataset, random_
 INPUT_SHAPE = (1, 1, 8, 8)
 
 
+class SqueezeExcitation(nn.Module):
+    """Weighs each channel by what the whole image holds."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.gate = nn.Sequential(
+            nn.AdaptiveAvgPool2d(1),
+            nn.Conv2d(channels, channels // 4, 1),
+            nn.ReLU(),
+            nn.Conv2d(channels // 4, channels, 1),
+            nn.Sigmoid(),
+        )
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        return features * self.gate(features)
+
+
 class DigitsNet(nn.Module):
     def __init__(self, activation: type[nn.Module] = nn.ReLU) -> None:
         super().__init__()
@@ -19,6 +36,7 @@ class DigitsNet(nn.Module):
             activation(),
             nn.Conv2d(16, 32, 3, padding=1),
             nn.ReLU(),
+            SqueezeExcitation(32),
             nn.MaxPool2d(2),
         )
         self.classifier = nn.Linear(32 * 4 * 4, 10)

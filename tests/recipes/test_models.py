@@ -99,6 +99,14 @@ def prepared():
     return prepare_pt2e(captured(models.linear()).module(), quantizer)
 
 
+def attention_dropout(self, x):
+    return nn.functional.scaled_dot_product_attention(x, x, x, dropout_p=0.1 * self.training)
+
+
+def stochastic_depth(self, x):
+    return x * x.new_empty(1, 1).bernoulli_(0.8) / 0.8 if self.training else x
+
+
 def not_a_program():
     Path("text.pt2").write_text("text")
     return "text.pt2"
@@ -109,6 +117,14 @@ def not_a_program():
     [
         (lambda: captured(nn.Dropout()), VECTOR, ModelError, "train mode"),
         (lambda: captured(models.linear_bn(), (2, 16)), (2, 16), ModelError, "train mode"),
+        (
+            lambda: captured(models.Function(attention_dropout), (1, 4, 8)),
+            (1, 4, 8),
+            ModelError,
+            "train mode",
+        ),
+        (lambda: captured(models.Function(stochastic_depth)), VECTOR, ModelError, "train mode"),
+        (lambda: captured(nn.RReLU()), VECTOR, ModelError, "train mode"),
         (lambda: captured(models.conv(), IMAGE).run_decompositions(), IMAGE, ModelError, "decomp"),
         (prepared, VECTOR, ModelError, "convert_pt2e"),
         (not_a_program, VECTOR, ModelError, r"text\.pt2 is not a program"),

@@ -1,12 +1,14 @@
 """No model is wrong without a warning. `nox -s sweep` runs all of these, and prints a summary."""
 
+import math
 import os
 
 import pytest
+import torch
 
 from neutron_recipes import NXPRecipeType
 from support import generator
-from support.judging import fake_quantized_sqnr, kinds, program_sqnr
+from support.judging import fake_quantized_sqnr, float_outputs, kinds, program_sqnr
 from support.programs import PTQ, session
 
 COUNT, IN_CI = 300, 6
@@ -16,15 +18,15 @@ GOOD_DB = 20
 TOLERATED_DB = 9
 
 
-def judge(record_property, model, recipe_type, spec, data):
+def judge(record_property, name, model, recipe_type, spec, data):
     exported = session(model, recipe_type, spec, calibration_data=data, compiler="host")
     ours = program_sqnr(exported, model, data)
     plain = fake_quantized_sqnr(model, data) if ours < GOOD_DB else None
     warnings = kinds(exported, repaired=False)
-    record_property(
-        "sweep", (ours, plain, sorted(kinds(exported, repaired=True)), sorted(warnings))
-    )
+    assert not math.isnan(ours) or not any(map(torch.any, float_outputs(model, data)))
     is_right = not ours < GOOD_DB or ours >= plain - TOLERATED_DB
+    repairs = kinds(exported, repaired=True)
+    record_property("sweep", (name, ours, is_right, sorted(repairs), sorted(warnings)))
     assert is_right or warnings, f"{ours:.1f} dB, where plain fake quantization has {plain:.1f} dB"
     return is_right
 
@@ -39,7 +41,9 @@ def test_generated_model(record_property, index):
     recipe_type = NXPRecipeType.from_flags(
         use_qat=blueprint.qat, delegate_to_npu=blueprint.delegates
     )
-    judge(record_property, blueprint.build(), recipe_type, blueprint.spec, blueprint.samples())
+    judge(
+        record_property, index, blueprint.build(), recipe_type, blueprint.spec, blueprint.samples()
+    )
 
 
 @pytest.mark.sweep
@@ -53,7 +57,9 @@ def test_generated_model(record_property, index):
 def test_torchvision_family(record_property, family):
     from support import families
 
-    assert judge(record_property, families.build(family), PTQ, families.SHAPE, families.images())
+    assert judge(
+        record_property, family, families.build(family), PTQ, families.SHAPE, families.images()
+    )
 
 
 def test_the_sweep_uses_every_block():

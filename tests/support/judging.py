@@ -1,5 +1,6 @@
 """Holds a program's numbers against the float model's, and against plain fake quantization."""
 
+import collections
 import copy
 
 import torch
@@ -100,3 +101,21 @@ def _round_weight(weight):
     dims = list(range(1 if weight.dim() > 2 else 0, weight.dim()))
     step = weight.abs().amax(dims, keepdim=True).clamp(min=1e-12) / 127
     return (weight / step).round() * step
+
+
+def summarize(results):
+    """Of a sweep: (name, SQNR, whether it is right, repairs, warnings) for each model."""
+    lines = [f"{name}: {db:.1f} dB" for name, db, *_ in results if isinstance(name, str)]
+    for is_right in (True, False):
+        group = [each for each in results if each[2] == is_right]
+        warned = collections.Counter(kind for *_, warnings in group for kind in warnings)
+        silent = sum(not warnings for *_, warnings in group)
+        lines.append(
+            f"{'Right' if is_right else 'Wrong'}: {len(group)}, of which {silent} have no warning. "
+            f"Warnings: {dict(warned)}. Lowest dB: {sorted(round(each[1]) for each in group)[:30]}"
+        )
+    repairs = collections.Counter(kind for each in results for kind in each[3])
+    lines.append(
+        f"Repaired: {sum(bool(each[3]) for each in results)}. {dict(repairs.most_common())}"
+    )
+    return "\n".join(lines)

@@ -1,7 +1,8 @@
 """A test double for NXP's SDK, so that ExecuTorch's backend runs unmodified.
 
 It compiles nothing. Its output records what the compiler was given, so equal programs mean that
-the real compiler would have had equal input. `SDK_DOUBLE_CRASH=1` kills the compiler's process.
+the real compiler would have had equal input. `SDK_DOUBLE_CRASH=1` kills the compiler's process,
+and `SDK_DOUBLE_REFUSAL` is a reason for it to print and raise.
 """
 
 import hashlib
@@ -24,6 +25,9 @@ _TARGET = SimpleNamespace(
 def _record(model, context):
     if os.environ.get("SDK_DOUBLE_CRASH"):
         os._exit(139)
+    if reason := os.environ.get("SDK_DOUBLE_REFUSAL"):
+        os.write(1, f"printed: {reason}\n".encode())
+        raise RuntimeError(f"raised: {reason}")
     source = bytes(model)
     options = {"target": context.targetOpts.name, **vars(context.compilationOpts)}
     if options["dumpKernelSelectionCode"]:

@@ -133,6 +133,17 @@ class NeutronRecipeConfig:
         """One method's value of a field that may be given by method."""
         return _for_method(name, getattr(self, name), method)
 
+    def __getstate__(self) -> dict[str, Any]:
+        # Operators cannot be pickled, and their names mean the same.
+        names = [each.text for each in self.exclusions]
+        given = self.operators_not_to_delegate
+        is_text = (
+            given is None
+            or isinstance(given, str)
+            or (isinstance(given, Sequence) and list(given) == names)
+        )
+        return vars(self) | ({} if is_text else {"operators_not_to_delegate": names})
+
     def _store(self, name: str, value: object) -> None:
         object.__setattr__(self, name, value)
 

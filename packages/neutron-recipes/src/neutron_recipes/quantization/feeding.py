@@ -14,6 +14,7 @@ from tqdm import tqdm
 from neutron_recipes.data import get_random_calibration_inputs, read_prepared_samples, read_samples
 from neutron_recipes.data.samples import Sample
 from neutron_recipes.errors import CalibrationError
+from neutron_recipes.graph.aliases import state_of
 from neutron_recipes.inputs.spec import InputSpecs
 from neutron_recipes.options.config import NeutronRecipeConfig, TrainFn
 from neutron_recipes.repairs import averaged_range, poor_calibration
@@ -87,13 +88,18 @@ class Feed:
             torch.set_rng_state(self._random_state)
         variety = poor_calibration.Variety()
         samples = itertools.chain(self._preview, self._samples, more)
+        # A buffer that takes a gradient along says so in the old pipeline's bytes.
+        has_state = torch.is_grad_enabled() and bool(state_of(prepared))
         watch = averaged_range.watch(prepared, self._findings)
         with watch if self._is_real else contextlib.nullcontext():
             for index, sample in enumerate(_with_progress(samples, self._method)):
                 variety.add(sample)
                 if self._is_real and index < _CHECKED_SAMPLES:
                     self.seen.append(_first_batch(sample, self._specs))
-                with explain_failure(prepared, reference, sample, index), torch.no_grad():
+                with (
+                    explain_failure(prepared, reference, sample, index),
+                    torch.set_grad_enabled(has_state),
+                ):
                     prepared(*_copy(sample))
         self._preview = []
         if self._is_real:
