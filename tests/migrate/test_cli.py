@@ -293,7 +293,7 @@ def test_progress_is_shown_on_a_terminal(monkeypatch, capsys):
     assert "Migrating 1/1\r" in capsys.readouterr().err
 
 
-def python(*arguments: str, **options) -> subprocess.CompletedProcess:
+def python(*arguments: str, **options) -> subprocess.CompletedProcess[str]:
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
     return subprocess.run([sys.executable, *arguments], text=True, check=False, **options)
 

@@ -218,12 +218,9 @@ def test_any_other_mention_gets_a_note(code):
 
 
 def test_the_old_module_in_use_is_no_mere_mention():
-    code = (
-        f"from {OLD.replace('.executorch_p', ' import executorch_p')}\nexecutorch_pipeline.{CALL}\n"
-    )
-    for _ in range(2):
-        code, findings = migrate(code, to="legacy")
-        assert findings.diagnostics == []
+    package, _, name = OLD.rpartition(".")
+    result, findings = migrate(f"from {package} import {name}\n{name}.{CALL}\n", to="legacy")
+    assert findings.diagnostics == migrate(result, to="legacy")[1].diagnostics == []
 
 
 def test_columns_count_characters():

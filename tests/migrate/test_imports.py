@@ -294,6 +294,7 @@ def test_a_star_stays_while_it_may_supply_other_names():
         f"{IMPORT_EDGE}, ModelInputSpec\n{CALL}\ng = {EDGE}\n{EDGE}(**options)\n",
         f"from {OLD} import (\n  {EDGE} ,  # why\n  _get_example_input\n)\n",
         f"{INPUTS}from {OLD} import *\n{CALL}\n",
+        f"from {OLD} import *\nfrom {OLD} import _get_example_input\n",
         f"import {OLD} as p\np.{CALL}\n",
         f"import {OLD}\n{OLD}.{CALL}\n",
         f"import {OLD} as p\npatch('neutron_legacy.{EDGE}')\n",

@@ -37,7 +37,7 @@ SIGNATURES = {
 }
 
 
-def received(function: str, arguments: dict) -> dict:
+def received(function, arguments):
     """What decides the exported program."""
     values = DEFAULTS | arguments | {"function": function}
     for name, default in DEFAULTS.items():
@@ -86,7 +86,7 @@ RECIPES = SimpleNamespace(
 )
 
 
-def run(code: bytes) -> tuple[dict, list[int]]:
+def run(code):
     """What the export received, and the side effects in their order."""
     state = SimpleNamespace(count=0)
     effects = []
@@ -131,7 +131,7 @@ def comments(code: bytes) -> list[bytes]:
     return found
 
 
-def dropped(before: bytes, after: bytes) -> int:
+def dropped(before, after):
     """How many options are gone. The two flags are not, since they become the recipe type."""
     old, new = (ast.parse(code).body[-1].value for code in (before, after))
     names = [*SIGNATURES[old.func.id][0].split()[: len(old.args)], *(k.arg for k in old.keywords)]

@@ -1,6 +1,7 @@
 """Code for ExecuTorch 1.6's own recipes."""
 
 from pathlib import Path
+from typing import Any
 
 import pytest
 
@@ -21,7 +22,7 @@ OURS = "from neutron_recipes import NeutronRecipeConfig, NXPRecipeType"
 USE = "get_recipe(NXPRecipeType.INT8_PTQ_NEUTRON, neutron_recipe_config=NeutronRecipeConfig(s))\n"
 HELPERS = f"from {OLD} import ModelInputSpec, get_default_quantizer"
 WITH_SPEC = f"{IMPORT}\n{HELPERS}\ns = [ModelInputSpec(x)]\n{USE}"
-MOVE = {"from_their_recipes": True, "line_length": 120}
+MOVE: dict[str, Any] = {"from_their_recipes": True, "line_length": 120}
 
 
 def test_without_the_flag_it_stays_whole_and_gets_one_note(report):

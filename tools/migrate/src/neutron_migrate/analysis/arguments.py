@@ -17,11 +17,11 @@ class Argument:
 
 
 def is_unpacking(call: ast.Call) -> bool:
-    return _has_star(call) or any(keyword.arg is None for keyword in call.keywords)
+    return _hides_positions(call) or any(keyword.arg is None for keyword in call.keywords)
 
 
-def _has_star(call: ast.Call) -> bool:
-    """A document's `...` hides positions too, unless it only stands for the options."""
+def _hides_positions(call: ast.Call) -> bool:
+    """A `*` does, and so does a document's `...`, unless it only stands for the options."""
     hides_order = any(map(_is_ellipsis, call.args[:-1] or call.args)) and len(call.args) != 2
     return hides_order or any(isinstance(value, ast.Starred) for value in call.args)
 
@@ -36,16 +36,13 @@ def bind(call: ast.Call, function: str, release: str | None) -> list[Argument]:
     `release` is the one that the code was written for, if that is known.
     """
     parameters = api.OLDER_RELEASES.get(release or "", api.CURRENT)[function]
-    if _has_star(call) and release in api.OLDER_RELEASES:
+    if _hides_positions(call) and release in api.OLDER_RELEASES:
         message = f"`*` hides positional arguments, whose order has changed since {release}"
         raise Refusal(Code.UNPACKED_ARGUMENTS, message)
-    positional = [] if _has_star(call) else call.args
+    positional = [] if _hides_positions(call) else call.args
     if len(positional) > 2 and _is_ellipsis(positional[-1]):
-        parameters = (
-            *parameters[: len(positional) - 1],
-            api.ELLIPSIS,
-            *parameters[len(positional) - 1 :],
-        )
+        last = len(positional) - 1
+        parameters = (*parameters[:last], api.ELLIPSIS, *parameters[last:])
     if release is None:
         for index, value in enumerate(positional):
             _refuse_older_order(function, index, value)
@@ -77,7 +74,7 @@ def bind(call: ast.Call, function: str, release: str | None) -> list[Argument]:
 def is_current(call: ast.Call, function: str, arguments: list[Argument]) -> bool:
     """Whether today's signature reads the call, as it stands, as `arguments`."""
     names = api.CURRENT[function][: len(call.args)] + tuple(k.arg for k in call.keywords if k.arg)
-    return _has_star(call) or (
+    return _hides_positions(call) or (
         len(names) == len(arguments)
         and all(
             a.parameter in (name, api.ELLIPSIS) for name, a in zip(names, arguments, strict=True)

@@ -2,24 +2,22 @@
 
 import contextlib
 import os
-import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Set
 from functools import cache, cached_property
+from itertools import chain
 from pathlib import PurePath
 
 from neutron_migrate.model import api
 from neutron_migrate.model.diagnostics import FileError
 from neutron_migrate.project.context import executorch_tests
-from neutron_migrate.project.links import Links, Module, import_words, module_named, read_links
+from neutron_migrate.project.links import Module, import_words, read_links, sources_of
 from neutron_migrate.project.survey import File
 from neutron_migrate.text.encoding import searchable
 
+_RARE_WORDS = api.LEGACY_NAMES | api.RECIPE_NAMES | {api.PIPELINE_BASENAME}
 _TESTS_PACKAGE = tuple(api.PIPELINE.split(".")[:-1])
 
-# Reversed: `module.` with a quote before it, if any, and `(module, "`.
-_ATTRIBUTE_OF = re.compile(r"""\.(?P<module>[\w.]+)(?P<quote>["']?)""")
-_NAMED_AFTER = re.compile(r"""["']\s*,\s*(?P<module>[\w.]+)\s*\(""")
 
 Names = defaultdict[File, set[str]]
 
@@ -37,21 +35,30 @@ class Index:
         self._importers = cache(self._find_importers)
         self._programs = cache(self._find_programs)
 
-    def containing(self, words: Collection[str]) -> Iterator[tuple[File, list[str]]]:
+    def containing(
+        self, words: Collection[str], among: Iterable[File] | None = None
+    ) -> Iterator[tuple[File, list[str]]]:
         needles = {word: word.encode() for word in words}
-        for file in self._files:
+        for file in self._files if among is None else among:
             with contextlib.suppress(FileError):
                 data = searchable(file.data)
                 if found := [word for word, needle in needles.items() if needle in data]:
                     yield file, found
 
-    def borrowings(self, names: Collection[str]) -> tuple[Names, Names]:
-        """Which of these names other files take from each file, and which they mock there."""
+    def borrowings(self, lent: Mapping[File, Set[str]]) -> tuple[Names, Names]:
+        """Which of its names other files take from each file, and which they mock there."""
         imported: Names = defaultdict(set)
         patched: Names = defaultdict(set)
-        for user, found in self.containing(names):
+        searches = [self.containing({n for names in lent.values() for n in names & _RARE_WORDS})]
+        # An alias such as `p` is in every file, so it is only sought where its module is.
+        aliases = {file: names - _RARE_WORDS for file, names in lent.items() if names - _RARE_WORDS}
+        if aliases:
+            users = {user for user, _ in self.containing(set(map(_stem, aliases)))}
+            users = users.union(*map(self._programs, aliases))
+            searches.append(self.containing(set().union(*aliases.values()), users))
+        for user, found in chain(*searches):
             for name in found:
-                for module, is_patch in _sources(name, self._links(user), user.real_path):
+                for module, is_patch in sources_of(name, self._links(user), user.real_path):
                     for lender in _reachable(self._files_named(module), self._stars) - {user}:
                         (patched if is_patch else imported)[lender].add(name)
         return imported, patched
@@ -97,11 +104,8 @@ class Index:
         folder, name = os.path.split(file.real_path)
         # pytest hands what a conftest.py makes to all below it, and a package runs its __init__.
         is_implied = name in ("conftest.py", "__init__.py")
-        below = (
-            [f for f in self._files if f.real_path.startswith(folder + os.sep)]
-            if is_implied
-            else []
-        )
+        candidates = self._files if is_implied else ()
+        below = [other for other in candidates if other.real_path.startswith(folder + os.sep)]
         return below + [
             other
             for other in self._by_import_word.get(os.fsencode(stem), ())
@@ -156,27 +160,3 @@ def _reachable(start: Iterable[File], next_to: Callable[[File], Iterable[File]])
             found.add(file)
             pending += next_to(file)
     return found
-
-
-def _sources(name: str, links: Links, path: str) -> Iterator[tuple[Module, bool]]:
-    """The modules that a file may take `name` from, each with whether it mocks it there."""
-    yield from ((module, False) for module in links.names.get(name, ()))
-    is_own = name in links.names or name in links.modules
-    for match in re.finditer(rf"{re.escape(name)}\b(\s*=(?!=))?", links.text):
-        before = links.text[max(match.start() - 200, 0) : match.start()]
-        if before[-1:].isalnum() or before.endswith("_"):
-            continue
-        if not is_own:
-            yield from ((module, False) for module in links.loaded)
-        # Backwards, since these patterns end at the name.
-        if owner := _ATTRIBUTE_OF.match(before[::-1]):
-            is_patch = bool(owner["quote"] or match[1])
-        elif owner := _NAMED_AFTER.match(before[::-1]):
-            is_patch = not before.removesuffix(owner[0][::-1]).endswith(("getattr", "hasattr"))
-        else:
-            if not is_own:
-                yield from ((module, False) for module in links.names.get("*", ()))
-            continue
-        first, *rest = owner["module"][::-1].split(".")
-        yield module_named(owner["module"][::-1], path), is_patch
-        yield from (((*module, *rest), is_patch) for module in links.modules.get(first, ()))

@@ -13,7 +13,7 @@ from pathlib import PurePath
 from neutron_migrate.documents.notebook import code_cells
 from neutron_migrate.model.diagnostics import FileError
 from neutron_migrate.project.survey import File
-from neutron_migrate.text.encoding import searchable
+from neutron_migrate.text.encoding import Decoded
 
 Module = tuple[str, ...]
 """The last parts of a module's path. The import root is unknown, so any tail may be its name."""
@@ -38,6 +38,9 @@ _IMPORT_PARTS = (
 _LOADS_BY_IMPORT = re.compile(rb"import(?:lib|orskip|_)|runpy|run_path|run_module|spec_from_file")
 _LOADS_WITHOUT_IMPORT = (b"exec(", b"pytest_plugins", b"run_line_magic")
 _ONLY_WORDS = bytes(b if b > 127 or chr(b).isalnum() or chr(b) in "_-" else 32 for b in range(256))
+# Reversed: `module.` with a quote before it, if any, and `(module, "`.
+_ATTRIBUTE_OF = re.compile(r"""\.(?P<module>[\w.]+)(?P<quote>["']?)""")
+_NAMED_AFTER = re.compile(r"""["']\s*,\s*(?P<module>[\w.]+)\s*\(""")
 _PATH = re.compile(r"[\w./\\-]+")
 _SUFFIX = re.compile(r"\.(?:py|ipynb|ipy|md|rst)$")
 
@@ -66,7 +69,7 @@ def read_links(file: File) -> Links:
     text = _code_of(file)
     links = Links(text, {}, {}, set(_loaded(text, file.real_path)))
     for source, names in _FROM_IMPORT.findall(text):
-        module = module_named(source, file.real_path)
+        module = _module_named(source, file.real_path)
         for name, alias in _IMPORTED_NAME.findall(_COMMENT.sub("", names)):
             links.names.setdefault(name, set()).add(module)
             links.modules.setdefault(alias or name, set()).add((*module, name))
@@ -76,16 +79,33 @@ def read_links(file: File) -> Links:
     return links
 
 
+def sources_of(name: str, links: Links, path: str) -> Iterator[tuple[Module, bool]]:
+    """The modules that a file may take `name` from, each with whether it mocks it there."""
+    yield from ((module, False) for module in links.names.get(name, ()))
+    is_own = name in links.names or name in links.modules
+    for match in re.finditer(rf"{re.escape(name)}\b(\s*=(?!=))?", links.text):
+        before = links.text[max(match.start() - 200, 0) : match.start()]
+        if before[-1:].isalnum() or before.endswith("_"):
+            continue
+        if not is_own:
+            yield from ((module, False) for module in links.loaded)
+        # Backwards, since these patterns end at the name.
+        if owner := _ATTRIBUTE_OF.match(before[::-1]):
+            is_patch = bool(owner["quote"] or match[1])
+        elif owner := _NAMED_AFTER.match(before[::-1]):
+            is_patch = not before.removesuffix(owner[0][::-1]).endswith(("getattr", "hasattr"))
+        else:
+            if not is_own:
+                yield from ((module, False) for module in links.names.get("*", ()))
+            continue
+        first, *rest = owner["module"][::-1].split(".")
+        yield _module_named(owner["module"][::-1], path), is_patch
+        yield from (((*module, *rest), is_patch) for module in links.modules.get(first, ()))
+
+
 def import_words(file: File) -> set[bytes]:
     """Among them are the names of all modules that the file links to. This is much quicker."""
-    try:
-        data = (
-            _code_of(file).encode(errors="replace")
-            if file.kind == "notebook"
-            else searchable(file.data)
-        )
-    except FileError:
-        return set()
+    data = _code_of(file).encode(errors="replace")
     text = b"\n".join(part for pattern in _IMPORT_PARTS for part in pattern.findall(data))
     may_load = (
         file.kind != "python"
@@ -95,7 +115,7 @@ def import_words(file: File) -> set[bytes]:
     return set((data if may_load else text).translate(_ONLY_WORDS).split())
 
 
-def module_named(dotted: str, importer: str) -> Module:
+def _module_named(dotted: str, importer: str) -> Module:
     name = dotted.lstrip(".")
     level = len(dotted) - len(name)
     package = PurePath(importer).parts[:-level] if level else ()
@@ -106,19 +126,15 @@ def _loaded(text: str, importer: str) -> Iterator[Module]:
     strings = (string for call in _LOADING_CALL.findall(text) for string in _STRING.findall(call))
     for arguments in (*_LOADING_LINE.findall(text), *strings):
         for path in _PATH.findall(arguments):
-            parts = re.split(r"[./\\]+", _SUFFIX.sub("", path))
-            if module := tuple(filter(None, parts)):
+            name = _SUFFIX.sub("", path)
+            if module := tuple(filter(None, re.split(r"[./\\]+", name))):
                 yield module
-            yield PurePath(
-                os.path.normpath(os.path.join(importer, "..", _SUFFIX.sub("", path)))
-            ).parts
+            yield PurePath(os.path.normpath(os.path.join(importer, "..", name))).parts
 
 
 def _code_of(file: File) -> str:
     try:
-        text = searchable(file.data).decode(errors="replace")
-        if file.kind == "notebook":
-            return "\n".join(code_cells(text.lstrip("\ufeff\ufffd")).values())
+        text = Decoded.read(file.data, is_python=False).text
+        return "\n".join(code_cells(text).values()) if file.kind == "notebook" else text
     except FileError:
         return ""  # It cannot run either.
-    return text

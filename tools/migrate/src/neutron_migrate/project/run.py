@@ -62,7 +62,7 @@ def _run(given: _Plans, progress: Progress) -> dict[File, Outcome]:
 
 
 def _with_borrowings(given: _Plans, traits: _Traits, index: Index) -> dict[File, Options]:
-    imported, patched = index.borrowings(frozenset().union(*(traits[f].binds for f in given)))
+    imported, patched = index.borrowings({file: traits[file].binds for file in given})
     mocked = frozenset().union(*(each.mocks for each in traits.values()))
     has_spy = any(traits[file].spies_on_quantization for file in given)
     exports = has_spy and any(index.containing([*api.SUCCESSORS, api.RECIPES]))

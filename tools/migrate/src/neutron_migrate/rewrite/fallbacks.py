@@ -13,7 +13,7 @@ _IMPORT_ERRORS = {"Exception", "ImportError", "ModuleNotFoundError"}
 
 
 def fallback_edits(changes: Changes, scopes: Scopes, draft: Draft) -> Iterator[Edit]:
-    owners = (scopes.parents[scopes.parents[alias]] for alias in changes)
+    owners = (scopes.parents[scopes.parents[alias]] for alias, c in changes.items() if c.remove)
     around = (scopes.parents[o] if isinstance(o, ast.ExceptHandler) else o for o in owners)
     for node in dict.fromkeys(around):
         if isinstance(node, ast.Try) and _is_fallback(node):

@@ -123,10 +123,11 @@ def _groups(run: _Statements, changes: Changes, source: Source) -> list[_Stateme
 
 
 def _can_merge(statement: ImportStatement, changes: Changes, source: Source) -> bool:
-    is_recipes = (
-        isinstance(statement, ast.ImportFrom)
-        and (statement.level, statement.module) == (0, api.RECIPES)
-        and statement.names[0].name != "*"
+    if statement.names[0].name == "*":
+        return False
+    is_recipes = isinstance(statement, ast.ImportFrom) and (statement.level, statement.module) == (
+        0,
+        api.RECIPES,
     )
     if not (is_recipes or all(changes.get(alias, _UNCHANGED).remove for alias in statement.names)):
         return False

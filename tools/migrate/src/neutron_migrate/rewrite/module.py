@@ -45,13 +45,14 @@ def _left_whole(facts: Facts, plan: Plan) -> Findings:
     """Other files still have to reckon with it."""
     imports = facts.usage.imports.values()
     _, traits = bind_together(leave(plan, facts, plan.verdicts, imports), facts)
+    if facts.options.is_in_executorch_backend:
+        # It is their recipes, so it holds back specs alone.
+        traits = replace(traits, uses_their_recipes=False, keeps_their_recipes=None)
     if facts.options.is_read_only or facts.pragmas.skip_file:
         return Findings(traits=traits, is_skipped=True, opted_out=1)
     message = "this is ExecuTorch's own backend, which neutron_recipes builds on, so it stays"
     moving = [old for old in imports if old not in plan.staying and old.form is not Form.PACKAGE]
     remarks = [Remark(old.statement, Code.EXECUTORCH_ITSELF, message) for old in moving]
-    # It is their recipes, so it holds back specs alone.
-    traits = replace(traits, uses_their_recipes=False, keeps_their_recipes=None)
     return Findings(_diagnostics([*remarks, *plan.remarks], facts), traits)
 
 
