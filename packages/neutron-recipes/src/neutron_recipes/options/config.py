@@ -4,7 +4,7 @@ import functools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, TypeVar, cast, get_args
+from typing import Any, Literal, TypeVar, cast, get_args
 
 import numpy as np
 from executorch.backends.nxp.backend.custom_delegation_options import CustomDelegationOptions
@@ -21,6 +21,7 @@ from neutron_recipes.toolchain.discovery import Compiler
 
 T = TypeVar("T")
 TrainFn = Callable[[GraphModule], object]
+Observer = Literal["histogram", "minmax", "percentile", "mse"]
 
 _FLAGS = (
     "remove_quant_io_ops",
@@ -30,6 +31,8 @@ _FLAGS = (
     "dump_kernel_selection_code",
     "use_profiling",
     "keep_old_bytes",
+    "equalize",
+    "correct_bias",
 )
 _HOOK_LISTS = (
     "post_prepare_passes",
@@ -48,7 +51,7 @@ class NeutronRecipeConfig:
     """The options of a Neutron recipe, validated on construction.
 
     The positional fields are those of ExecuTorch 1.6's class. For a multi-method model,
-    `input_spec`, `train_fn` and the two calibration fields may be dicts by method name.
+    `input_spec`, `train_fn`, `keep_float` and the two calibration fields may be dicts by method.
 
     Attributes:
         input_spec: A shape or a `ModelInputSpec`, or a list with one for each input.
@@ -74,6 +77,10 @@ class NeutronRecipeConfig:
         compiler: "sdk" for a board program, "host" for a host program, or "auto" for the first
             if the SDK is installed. The default comes from `NEUTRON_COMPILER`.
         keep_old_bytes: Give the old pipeline's bytes even where they are wrong, with a warning.
+        observer: How the range of an activation is chosen from the calibration data.
+        equalize: Even out the channels between one layer and the next.
+        correct_bias: Take the mean error of rounding each layer's weights out of its bias.
+        keep_float: Module paths, or glob patterns of them, that stay float on the CPU.
     """
 
     input_spec: InputSpecLike | Mapping[str, InputSpecLike]
@@ -101,6 +108,10 @@ class NeutronRecipeConfig:
     post_partitioning_transforms: Sequence[EdgeTransform] = ()
     compiler: Compiler = field(default_factory=_default_compiler)
     keep_old_bytes: bool = False
+    observer: Observer = "histogram"
+    equalize: bool = False
+    correct_bias: bool = False
+    keep_float: Iterable[str] | Mapping[str, Iterable[str]] = ()
 
     def __post_init__(self) -> None:
         # An iterator is read once here, so that the config serves any number of exports.
@@ -114,6 +125,8 @@ class NeutronRecipeConfig:
         self._check_functions()
         self._check_calibration()
         self._check_toolchain()
+        self._store("keep_float", _map_methods(self.keep_float, _as_layer_names))
+        self._check_remedies()
 
     @functools.cached_property
     def input_specs(self) -> InputSpecs | dict[str, InputSpecs]:
@@ -124,6 +137,13 @@ class NeutronRecipeConfig:
     def exclusions(self) -> tuple[Exclusion, ...]:
         """The entries of `operators_not_to_delegate`, parsed."""
         return parse_exclusions(self.operators_not_to_delegate)
+
+    @property
+    def remedies(self) -> dict[str, Any]:
+        """The options for accuracy that are not at their defaults."""
+        names = ("observer", "equalize", "correct_bias", "keep_float")
+        values = {name: getattr(self, name) for name in names}
+        return {name: value for name, value in values.items() if value and value != "histogram"}
 
     def input_spec_for(self, method: str = "forward") -> InputSpecs:
         """The specs of one method's inputs."""
@@ -161,6 +181,16 @@ class NeutronRecipeConfig:
         if self.get_calibration_inputs_fn is not None:
             raise ConfigError("Give calibration_data or get_calibration_inputs_fn, not both.")
         _map_methods(self.calibration_data, check_data_type)
+
+    def _check_remedies(self) -> None:
+        if self.observer not in get_args(Observer):
+            choices = ", ".join(map(repr, get_args(Observer)))
+            raise ConfigError(f"observer must be one of {choices}; got {self.observer!r}.")
+        if self.keep_old_bytes and self.remedies:
+            names = " and ".join(self.remedies)
+            raise ConfigError(f"{names} would change the bytes that keep_old_bytes keeps.")
+        if self.get_quantizer_fn is not None and "observer" in self.remedies:
+            raise ConfigError("Give observer or get_quantizer_fn, whose observers are kept.")
 
     def _check_toolchain(self) -> None:
         if self.compiler not in get_args(Compiler):
@@ -233,6 +263,19 @@ def _as_flag(name: str, value: object) -> bool:
     if value is not None and not isinstance(value, (int, np.bool_)):
         raise ConfigTypeError(f"{name} must be True or False; got {value!r}.")
     return bool(value)
+
+
+def _as_layer_names(value: Any) -> tuple[str, ...]:
+    if value is None:
+        return ()
+    names = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
+    for name in names:
+        if not isinstance(name, str):
+            raise ConfigTypeError(
+                "keep_float takes module paths, such as 'layer1.0.conv1'; "
+                f"got {type(name).__name__}."
+            )
+    return names
 
 
 def _as_hook_list(name: str, value: Any) -> tuple[Any, ...]:

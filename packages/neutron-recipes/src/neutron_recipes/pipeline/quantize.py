@@ -22,7 +22,10 @@ from neutron_recipes.pipeline.plan import Plan
 from neutron_recipes.quantization import steps
 from neutron_recipes.quantization.batch_size import BatchConstants, has_fixed_batch_size
 from neutron_recipes.quantization.feeding import Feed
+from neutron_recipes.quantization.float_partitioner import SparingFloatLayers
 from neutron_recipes.quantization.quantizer import new_quantizer
+from neutron_recipes.quantization.record import record_for
+from neutron_recipes.quantization.remedies import Remedies
 from neutron_recipes.repairs import bias_overflow, lost_signal, non_finite, schedule
 from neutron_recipes.repairs.findings import Findings
 from neutron_recipes.repairs.qat_settings import QatSettings
@@ -40,6 +43,14 @@ class Job:
     example: Sequence[Any]
     feed: Feed
     findings: Findings
+    # For a search, which quantizes one capture in many ways.
+    captured: GraphModule | None = None
+
+
+def capture(plan: Plan, job: Job) -> GraphModule:
+    specs, hooks = plan.config.input_spec_for(job.method), pre_trace_hooks(plan.recipe)
+    is_dynamic = plan.recipe.quantization_recipe.dynamic_batch_size
+    return steps.capture(job.method, job.model, job.example, specs, hooks, dynamic_batch=is_dynamic)
 
 
 def quantize(plan: Plan, job: Job) -> GraphModule:
@@ -47,12 +58,10 @@ def quantize(plan: Plan, job: Job) -> GraphModule:
     config, others, is_qat = plan.config, plan.recipe.quantization_recipe, plan.recipe_type.is_qat
     feed, findings, specs = job.feed, job.findings, config.input_spec_for(job.method)
     trains = feed.train_fn is not None
+    remedies = Remedies(config, job.method, findings, is_qat=is_qat)
 
     # Capture.
-    graph = steps.capture(
-        *(job.method, job.model, job.example, specs, pre_trace_hooks(plan.recipe)),
-        dynamic_batch=others.dynamic_batch_size,
-    )
+    graph = capture(plan, job) if job.captured is None else twin(job.captured)
     non_finite.refuse_bad_weights(graph, job.method)
     feed.takes_any_batch = not has_fixed_batch_size(graph)
     batch_constants = BatchConstants(job.model, specs)
@@ -61,6 +70,7 @@ def quantize(plan: Plan, job: Job) -> GraphModule:
     else:
         steps.own_buffers(graph)
     graph = run_graph_passes("pre_prepare_passes", others.pre_prepare_passes, graph)
+    remedies.on_captured(graph, feed)
     reference = twin(graph)
 
     # Repair.
@@ -69,7 +79,9 @@ def quantize(plan: Plan, job: Job) -> GraphModule:
     qat = QatSettings(graph, findings, trains=trains) if is_qat else None
 
     # Prepare. The quantizer makes the repairs that concern its annotations.
-    quantizer = new_quantizer(config, plan.recipe_type, others.quantizers[1:], feed, findings)
+    quantizer = new_quantizer(
+        config, plan.recipe_type, others.quantizers[1:], feed, findings, remedies
+    )
     graph = steps.prepare(graph, quantizer, is_qat=is_qat)
     tiny_ranges = TinyRanges(graph, findings)
     schedule.watch_prepared(graph, findings)
@@ -87,7 +99,8 @@ def quantize(plan: Plan, job: Job) -> GraphModule:
         graph = run_graph_passes("post_train_passes", config.post_train_passes, graph)
     else:
         more = None if is_qat or plan.calibrates_on_recipe_alone else others.calibration_inputs_fn
-        feed.calibrate(graph, reference, _called_late(more))
+        with remedies.calibrating(graph):
+            feed.calibrate(graph, reference, _called_late(more))
         graph = run_graph_passes("post_calibration_passes", config.post_calibration_passes, graph)
     graph = run_graph_passes("pre_convert_passes", others.pre_convert_passes, graph)
 
@@ -119,6 +132,8 @@ def lower(
     for method, program in programs.items():
         for source in lowering.edge_transform_passes or ():
             passes[method] += passes_as_list(source, method, program)
+        if plan.neutron and (kept := record_for(findings[method]).kept_float):
+            partitioners[method][0] = SparingFloatLayers(partitioners[method][0], kept)
     with validation_disabled():
         manager = to_edge_transform_and_lower(
             programs,
@@ -152,6 +167,7 @@ def finish(
     refuse_placeholders(manager)
     for method in manager.methods & findings.keys():
         findings[method].attach_to(manager.exported_program(method))
+        record_for(findings[method]).attach_to(manager.exported_program(method))
     return manager
 
 

@@ -14,6 +14,7 @@ from neutron_recipes.graph.provenance import origins_kept
 from neutron_recipes.options.config import NeutronRecipeConfig
 from neutron_recipes.options.recipe_type import NXPRecipeType
 from neutron_recipes.quantization.feeding import Feed
+from neutron_recipes.quantization.remedies import Remedies
 from neutron_recipes.quantization.steps import draw_as_qat_does
 from neutron_recipes.repairs import frozen_state, schedule
 from neutron_recipes.repairs.findings import Findings
@@ -31,23 +32,30 @@ def new_quantizer(
     others: Sequence[Quantizer],
     feed: Feed,
     findings: Findings,
+    remedies: Remedies,
 ) -> Quantizer:
     """Neutron's, with its repairs, and then those of other recipes."""
     own = _RepairingQuantizer(
-        _chosen_quantizer(config, recipe_type.is_qat), recipe_type, feed, findings
+        _chosen_quantizer(config, recipe_type.is_qat), recipe_type, feed, findings, remedies
     )
     return ComposableQuantizer([own, *others]) if others else own
 
 
 class _RepairingQuantizer(Quantizer):
     def __init__(
-        self, inner: Quantizer, recipe_type: NXPRecipeType, feed: Feed, findings: Findings
+        self,
+        inner: Quantizer,
+        recipe_type: NXPRecipeType,
+        feed: Feed,
+        findings: Findings,
+        remedies: Remedies,
     ) -> None:
         super().__init__()
         self._inner = inner
         self._type = recipe_type
         self._feed = feed
         self._findings = findings
+        self._remedies = remedies
         self.prepare_obs_or_fq_callback = inner.prepare_obs_or_fq_callback
 
     def transform_for_annotation(self, model: GraphModule) -> GraphModule:
@@ -56,6 +64,7 @@ class _RepairingQuantizer(Quantizer):
         return transformed
 
     def annotate(self, model: GraphModule) -> GraphModule:
+        self._remedies.before_annotation(model)
         self._inner.annotate(model)
         is_qat = self._type.is_qat
 
@@ -63,6 +72,7 @@ class _RepairingQuantizer(Quantizer):
             return self._feed.preview(lambda: draw_as_qat_does(model) if is_qat else None)
 
         schedule.repair_annotated(model, self._findings, Survey(model, samples, is_qat), self._type)
+        self._remedies.on_annotated(model)
         return model
 
     def validate(self, model: GraphModule) -> None:

@@ -1,0 +1,87 @@
+"""Takes the quantizer's annotations off the layers that are to stay float."""
+
+from collections.abc import Collection, Iterable
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+from torchao.quantization.pt2e.quantizer import SharedQuantizationSpec
+
+from neutron_recipes.graph.editing import add_call
+from neutron_recipes.graph.operators import calls, converts_type
+from neutron_recipes.graph.provenance import traced_name
+from neutron_recipes.quantization.layer_names import LayerNames
+from neutron_recipes.repairs import annotations
+
+
+def origins(captured: GraphModule, entries: Iterable[str], method: str) -> set[str]:
+    """The traced names of the calls that `entries` name. These outlast ExecuTorch's passes."""
+    names = LayerNames(captured)
+    nodes = (node for entry in entries for node in names.select(entry, method))
+    return set(filter(None, map(traced_name, nodes)))
+
+
+def unannotate(annotated: GraphModule, kept: Collection[str], is_qat: bool) -> None:
+    floats = {node for node in annotated.graph.nodes if is_kept(node, kept)}
+    inputs = annotated.graph.find_nodes(op="placeholder")
+    floats |= _carriers_between(annotated, floats, inputs)
+    floats |= {node for node in inputs if not floats.isdisjoint(node.users)}
+    for node in floats:
+        # Empty and not absent, so that another recipe's quantizer leaves it alone too.
+        annotations.annotation(node).input_qspec_map = {}
+        annotations.annotation(node).output_qspec = None
+    for node in annotated.graph.nodes:
+        if node in floats:
+            _hand_range_to_users(node, is_qat)
+    for norm in list(annotated.graph.nodes):
+        if is_qat and norm in floats and calls(norm, "batch_norm"):
+            # torchao's QAT takes any convolution right before a BatchNorm for an int8 one.
+            source = norm.all_input_nodes[0]
+            norm.replace_input_with(source, add_call(norm, torch.ops.aten.alias.default, source))
+
+
+def is_kept(node: Node, kept: Collection[str]) -> bool:
+    return node.op == "call_function" and traced_name(node) in kept and not converts_type(node)
+
+
+def _carriers_between(graph: GraphModule, floats: set[Node], inputs: list[Node]) -> set[Node]:
+    """Pooling and reshaping between float layers, which would round what passes through."""
+    fed: set[Node] = set()
+    for node in graph.graph.nodes:
+        is_carrier = isinstance(annotations.output_spec(node), SharedQuantizationSpec)
+        sources = node.all_input_nodes
+        if is_carrier and all(each in floats or each in fed or each in inputs for each in sources):
+            fed.add(node)
+    between: set[Node] = set()
+    for node in reversed(graph.graph.nodes):
+        users = (each for each in node.users if each.op != "output")
+        if node in fed and all(each in floats or each in between for each in users):
+            between.add(node)
+    return between
+
+
+def _hand_range_to_users(owner: Node, is_qat: bool) -> None:
+    """What shared the range of `owner`'s result now shares that of the first int8 user's input."""
+    reader = next((each for each in owner.users if owner in annotations.input_specs(each)), None)
+    heir = annotations.observed_spec(is_qat)
+    if reader is not None:
+        specs = annotations.input_specs(reader)
+        if _is_shared_with(specs[owner], owner):
+            # First, because torchao has to meet a range before what shares it.
+            del specs[owner]
+            annotations.annotation(reader).input_qspec_map = {owner: heir} | specs
+        heir = SharedQuantizationSpec((owner, reader))
+    for node in filter(annotations.is_annotated, owner.graph.nodes):
+        annotation = annotations.annotation(node)
+        if _is_shared_with(annotation.output_qspec, owner):
+            annotation.output_qspec = heir
+        for source, spec in annotations.input_specs(node).items():
+            if _is_shared_with(spec, owner):
+                annotation.input_qspec_map[source] = heir
+
+
+def _is_shared_with(spec: Any, owner: Node) -> bool:
+    if not isinstance(spec, SharedQuantizationSpec):
+        return False
+    shared = spec.edge_or_node
+    return (shared if isinstance(shared, Node) else shared[1]) is owner

@@ -1,0 +1,64 @@
+"""What lowering and verification have to know of how a method was quantized."""
+
+import contextlib
+import hashlib
+import weakref
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import GraphModule
+
+from neutron_recipes.repairs.findings import Findings
+
+_KEY = "neutron_quantization_record"
+_MOST_FINGERPRINTS = 4096
+
+
+@dataclass
+class Record:
+    """One method's. It is not in the `.pte`.
+
+    Attributes:
+        kept_float: The traced names of the calls that stay float.
+        factors: By name, what equalization has multiplied the model's tensors with.
+        calibrated_on: The fingerprints of the first calibration samples' rows.
+    """
+
+    kept_float: set[str] = field(default_factory=set)
+    factors: dict[str, list[torch.Tensor]] = field(default_factory=dict)
+    calibrated_on: set[bytes] = field(default_factory=set)
+
+    @contextlib.contextmanager
+    def noting_samples(self, prepared: GraphModule) -> Iterator[None]:
+        def note(_: object, sample: Sequence[torch.Tensor]) -> None:
+            if len(self.calibrated_on) < _MOST_FINGERPRINTS:
+                self.calibrated_on.update(fingerprints(sample))
+
+        with prepared.register_forward_pre_hook(note):
+            yield
+
+    def attach_to(self, program: ExportedProgram) -> None:
+        program.graph_module.meta[_KEY] = self
+
+
+# A method's findings are what goes with it from one stage to the next.
+_records: weakref.WeakKeyDictionary[Findings, Record] = weakref.WeakKeyDictionary()
+
+
+def record_for(findings: Findings) -> Record:
+    return _records.setdefault(findings, Record())
+
+
+def record_of(program: ExportedProgram) -> Record:
+    record: Record = program.graph_module.meta.get(_KEY, Record())
+    return record
+
+
+def fingerprints(sample: Sequence[torch.Tensor]) -> list[bytes]:
+    """One for each row, so that a row is known again in another batch."""
+    sizes = {len(each) if each.dim() > 1 else 1 for each in sample}
+    count = sizes.pop() if len(sizes) == 1 else 1
+    rows = torch.cat([each.detach().float().reshape(count, -1) for each in sample], dim=1)
+    return [hashlib.sha256(row.tobytes()).digest()[:8] for row in rows.numpy()]
