@@ -36,6 +36,7 @@ from neutron_recipes.inputs.spec import (
     get_example_input,
     to_model_input_spec,
 )
+from neutron_recipes.inspection.accuracy import Accuracy, ClassAccuracy
 from neutron_recipes.inspection.explain import explain
 from neutron_recipes.inspection.explanation import CpuOperator, Explanation, Operator, Partition
 from neutron_recipes.inspection.layers import LayerError
@@ -60,14 +61,18 @@ from neutron_recipes.recipe.provider import (
 from neutron_recipes.repairs.findings import Finding
 from neutron_recipes.toolchain.host_backend import HostPayload
 from neutron_recipes.toolchain.kernel_selection import handle_kernel_selection
+from neutron_recipes.tuning.api import tune
+from neutron_recipes.tuning.results import Trial, Tuning
 from neutron_recipes.upstream.isolation import isolated_export
 from neutron_recipes.upstream.private_names import recipes_are_stable
 
 __all__ = [
     "NEUTRON_RECIPE_CONFIG_KEY",
+    "Accuracy",
     "CalibrationError",
     "Change",
     "Check",
+    "ClassAccuracy",
     "CombinationError",
     "CompilerError",
     "ConfigError",
@@ -104,6 +109,8 @@ __all__ = [
     "SdkError",
     "Simulator",
     "TensorInfo",
+    "Trial",
+    "Tuning",
     "Verification",
     "WriteError",
     "compare_programs",
@@ -124,6 +131,7 @@ __all__ = [
     "recipes_are_stable",
     "simulate",
     "to_model_input_spec",
+    "tune",
     "verify",
     "write_firmware",
 ]

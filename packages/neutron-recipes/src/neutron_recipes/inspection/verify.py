@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
-from neutron_recipes.data import CalibrationData, check_data_type, read_samples
+from neutron_recipes.data import CalibrationData, check_data_type
 from neutron_recipes.errors import ConfigError, ModelError
 from neutron_recipes.inputs.models import (
     ModelLike,
@@ -14,13 +14,19 @@ from neutron_recipes.inputs.models import (
     check_model,
     runnable,
 )
+from neutron_recipes.inspection.accuracy import Accuracy
+from neutron_recipes.inspection.equalized import as_equalized
 from neutron_recipes.inspection.explanation import counted
 from neutron_recipes.inspection.feeding import as_fed, float_specs
+from neutron_recipes.inspection.labelled import LabelledStream
 from neutron_recipes.inspection.layers import LayerComparison, LayerError, dequantize
 from neutron_recipes.inspection.metrics import ErrorMeter
+from neutron_recipes.inspection.own_metric import Metric, check_metric
 from neutron_recipes.inspection.simulate import Simulator
+from neutron_recipes.inspection.tally import Tally
 from neutron_recipes.programs.method import Lowered, Method, TensorInfo
 from neutron_recipes.programs.saved import Saved
+from neutron_recipes.quantization.record import Record, record_of
 from neutron_recipes.upstream.inspection import flatten_outputs
 
 
@@ -41,13 +47,20 @@ class OutputError:
 
 @dataclass(frozen=True)
 class Verification:
-    """How close one method is to the float model. `layers` are in the order of execution."""
+    """How close one method is to the float model. `layers` are in the order of execution.
+
+    `accuracy` needs labels or a metric. `agreement`, in percent, is how often the first output
+    decides as the float model's does. `caveats` say why the figures may mislead.
+    """
 
     method: str
     sample_count: int
     outputs: tuple[OutputError, ...]
     layer_sample_count: int
     layers: tuple[LayerError, ...]
+    accuracy: Accuracy | None = None
+    agreement: float | None = None
+    caveats: tuple[str, ...] = ()
 
     @property
     def sqnr_db(self) -> float:
@@ -63,11 +76,16 @@ class Verification:
         samples = counted(self.sample_count, "sample")
         lines = [f"{self.method}: on the host, against the float model, over {samples}"]
         lines += [f"  output {index}: {output}" for index, output in enumerate(self.outputs)]
+        if self.accuracy:
+            lines += [
+                f"  {self.accuracy}",
+                *(f"    {each}" for each in self.accuracy.worst_classes),
+            ]
         lines += [
             f"  {layer.name} loses {layer.loss_db:.1f} dB, to {layer.sqnr_db:.1f} dB"
             for layer in self.worst_layers()
         ]
-        return "\n".join(lines)
+        return "\n".join([*lines, *(f"  Note: {each}" for each in self.caveats)])
 
 
 def verify(
@@ -77,6 +95,7 @@ def verify(
     *,
     method: str | None = None,
     layer_samples: int = 32,
+    metric: Metric | None = None,
 ) -> Verification:
     """Run `samples` through a method on the host and through the float `model`, and compare.
 
@@ -84,7 +103,11 @@ def verify(
     the forms of `export_model`'s model and of `calibration_data`, and the model is left in eval
     mode. The layers are compared on the first `layer_samples` samples; 0 saves a capture. A saved
     program has no record of its layers, so only its outputs are compared.
+
+    Samples with labels give the accuracy. `metric(outputs, labels)` takes its place: it gets all
+    samples' outputs at once, and returns a number that is higher for better ones.
     """
+    check_metric(metric)
     check_data_type(samples)
     if not isinstance(layer_samples, int) or layer_samples < 0:
         raise ConfigError(f"layer_samples must be 0 or more; got {layer_samples!r}.")
@@ -93,37 +116,47 @@ def verify(
     inputs, outputs = lowered.inputs, lowered.outputs
     specs = float_specs(inputs)
     reference = float_method(model, lowered.name)
-    stream = read_samples(samples, specs, check_model(reference, specs, lowered.name))
+    stream = LabelledStream(samples, specs, check_model(reference, specs, lowered.name))
     if isinstance(lowered, Method):
         buffers = lowered.buffers_for(reference)
     else:
         buffers = {name: buffer.clone() for name, buffer in reference.named_buffers()}
+    record = record_of(lowered.program) if isinstance(lowered, Method) else Record()
+    tally = Tally(specs, metric, record.calibrated_on)
     meters = [ErrorMeter() for _ in outputs]
     layers: LayerComparison | None = None
     count = 0
     for count, read in enumerate(stream, start=1):
         sample = [
             tensor.contiguous(memory_format=spec.dim_order)
-            for tensor, spec in zip(read, specs, strict=True)
+            for tensor, spec in zip(read.inputs, specs, strict=True)
         ]
         fed = as_fed(sample, inputs)
         with torch.no_grad():
             expected = _float_outputs(reference, buffers, sample, outputs, count - 1)
-        for meter, wanted, got, info in zip(
-            meters, expected, simulator(*fed), outputs, strict=True
-        ):
-            is_int8 = info.scale is not None
-            meter.add(wanted, dequantize(got, info.scale, info.zero_point) if is_int8 else got)
+        actual = [
+            got if info.scale is None else dequantize(got, info.scale, info.zero_point)
+            for got, info in zip(simulator(*fed), outputs, strict=True)
+        ]
+        for meter, wanted, got in zip(meters, expected, actual, strict=True):
+            meter.add(wanted, got)
+        tally.add(read, expected, actual)
         if count <= layer_samples and isinstance(lowered, Method):
-            layers = layers or LayerComparison(lowered, reference, sample)
+            layers = layers or LayerComparison(
+                lowered, as_equalized(reference, record.factors), sample
+            )
             with torch.no_grad():
                 layers.add(sample, fed)
+    accuracy = tally.accuracy()
     return Verification(
         lowered.name,
         count,
         tuple(OutputError(each.sqnr_db, each.max_error, each.top1_agreement) for each in meters),
         min(count, layer_samples) if layers else 0,
         layers.results() if layers else (),
+        accuracy,
+        tally.agreement,
+        tuple(tally.caveats(accuracy, stream.problem)),
     )
 
 

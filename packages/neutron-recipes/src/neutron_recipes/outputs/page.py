@@ -5,6 +5,7 @@ import jinja2
 from neutron_recipes.inspection.explanation import REASON_LABELS, counted
 from neutron_recipes.inspection.metrics import POOR_SQNR_DB
 from neutron_recipes.outputs.drawing import ErrorPlot, GraphDrawing
+from neutron_recipes.outputs.trials import TrialPlot
 
 
 def render_page(report: object) -> str:
@@ -25,4 +26,5 @@ def render_page(report: object) -> str:
         poor_sqnr_db=POOR_SQNR_DB,
         GraphDrawing=GraphDrawing,
         ErrorPlot=ErrorPlot,
+        TrialPlot=TrialPlot,
     )

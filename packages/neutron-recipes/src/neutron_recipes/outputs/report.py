@@ -25,11 +25,13 @@ from neutron_recipes.options.recipe_type import NXPRecipeType
 from neutron_recipes.outputs.hashes import hash_samples, hash_weights
 from neutron_recipes.outputs.json_text import plain, versioned_json
 from neutron_recipes.outputs.page import render_page
+from neutron_recipes.outputs.trials import TuningReport
 from neutron_recipes.programs.description import describe_program
 from neutron_recipes.programs.memory import MemoryBudget
 from neutron_recipes.programs.method import Lowered, Method, edge_manager
 from neutron_recipes.repairs.findings import Finding
 from neutron_recipes.toolchain.compiler import HOST_BACKEND_ID
+from neutron_recipes.tuning.results import Tuning
 from neutron_recipes.writing import replacing
 
 # Raised when a field is removed or changes its meaning, but not for a new field.
@@ -91,6 +93,7 @@ class Report:
     checks: tuple[Check, ...] = ()
     memory: MemoryBudget | None = None
     file_sha256: dict[str, str] = dataclasses.field(default_factory=dict)
+    tuning: TuningReport | None = None
 
     def to_json(self) -> str:
         return versioned_json(FORMAT_VERSION, self)
@@ -117,18 +120,19 @@ def create_report(
     verification: Verification | Iterable[Verification] | None = None,
     title: str = "Neutron export",
     model: ModelLike | None = None,
+    tuning: Tuning | None = None,
 ) -> Report:
     """Explain every method of an export, and record how it was made.
 
     `verification` takes the result of `verify`, or one for each of several methods. With the float
     `model`, its weights' hash is recorded. Only a session from `export_model` has a `.pte` file,
-    and so kernels and a memory budget.
+    and so kernels and a memory budget. `tuning` adds the trials of a search, and its verification.
     """
     if not isinstance(recipe_type, NXPRecipeType):
         raise ConfigTypeError(f"recipe_type must be an NXPRecipeType; got {recipe_type!r}.")
     check_config(config)
     names = sorted(edge_manager(program).methods)
-    verified = _by_method(verification, names)
+    verified = _by_method(verification or (tuning and tuning.verification), names)
     saved = describe_program(program) if isinstance(program, ExportSession) else None
     methods = {}
     for name in names:
@@ -151,6 +155,7 @@ def create_report(
         pte=PteFile(saved.size, saved.sha256) if saved else None,
         methods=methods,
         memory=saved.memory if saved else None,
+        tuning=TuningReport.of(tuning) if tuning else None,
     )
 
 

@@ -38,7 +38,8 @@ def check(
             KIND,
             f"The quantized model has an SQNR of only {worst:.1f} dB against the float model, on "
             f"{len(samples)} of its own samples. The largest loss, {loss:.1f} dB, is at "
-            f"{layer_name(layer)}. Check the calibration data, and verify the program.",
+            f"{layer_name(layer)}. Check the calibration data, and verify the program. Name "
+            "that layer in keep_float (--keep-float), or let tune (--tune) find a remedy.",
             layer,
         )
 

@@ -1,0 +1,136 @@
+"""Counts what the float model and the program decide, sample by sample."""
+
+from collections.abc import Container, Iterator, Sequence
+
+import torch
+
+from neutron_recipes.data import LabelledSample
+from neutron_recipes.data.samples import SampleFormat
+from neutron_recipes.inputs.spec import InputSpecs
+from neutron_recipes.inspection.accuracy import Accuracy, top1
+from neutron_recipes.inspection.explanation import counted
+from neutron_recipes.inspection.own_metric import Metric, MetricScorer
+from neutron_recipes.quantization.record import fingerprints
+
+# Below this, one sample is more than one point.
+_ENOUGH_SAMPLES = 100
+# Within this factor of guessing, the labels are probably not the model's.
+_NEAR_CHANCE = 1.2
+
+
+class Tally:
+    """A classifier is judged by its first output. The repeats that fill a batch do not count."""
+
+    def __init__(
+        self, specs: InputSpecs, metric: Metric | None, calibrated_on: Container[bytes] = ()
+    ) -> None:
+        is_batched = SampleFormat(specs, ()).row_shapes[0] != specs[0].shape
+        self._batch_size = specs[0].shape[0] if is_batched else 1
+        self._scorer = None if metric is None else MetricScorer(metric)
+        self._calibrated_on = calibrated_on
+        self._count = self._familiar = self._agreeing = self._decisions = self._width = 0
+        self._classes: Sequence[str] = ()
+        self._labels: list[int] = []
+        self._misfit: str | None = None
+        # For each row, the float model's and the program's: a class, or a lone score.
+        self._answers: list[tuple[float, float]] = []
+
+    def add(
+        self,
+        sample: LabelledSample,
+        expected: Sequence[torch.Tensor],
+        actual: Sequence[torch.Tensor],
+    ) -> None:
+        count, self._classes = sample.row_count, sample.classes
+        inputs, expected, actual = (
+            [self._rows(each, count) for each in part] for part in (sample.inputs, expected, actual)
+        )
+        self._count += count
+        if self._calibrated_on:
+            known = fingerprints(sample.inputs)[:count]
+            self._familiar += sum(each in self._calibrated_on for each in known)
+        if self._scorer:
+            self._scorer.add(inputs, sample.labels, expected, actual)
+        if expected and expected[0].numel():
+            self._add_decisions(expected[0], actual[0])
+            if sample.labels is not None:
+                self._add_labels(sample.labels)
+
+    @property
+    def agreement(self) -> float | None:
+        """In percent. A lone score agrees if it is on the same side of its threshold."""
+        if self._answers:
+            expected, actual = self._choices()
+            return 100 * int((expected == actual).sum()) / len(expected)
+        return 100 * self._agreeing / self._decisions if self._decisions else None
+
+    def accuracy(self, *, with_interval: bool = True) -> Accuracy | None:
+        if self._scorer:
+            return self._scorer.accuracy(with_interval=with_interval)
+        if self._misfit or not len(self._labels) == len(self._answers) == self._count:
+            return None
+        return top1(torch.tensor(self._labels), *self._choices(), self._classes)
+
+    def caveats(self, accuracy: Accuracy | None, label_problem: str | None) -> Iterator[str]:
+        if self._familiar:
+            share = "All" if self._familiar == self._count else f"{self._familiar:,} of the"
+            yield (
+                f"{share} samples are calibration data, which flatters the figures. Measure on "
+                "other samples."
+            )
+        if self._count < _ENOUGH_SAMPLES and (accuracy or self._width > 1):
+            yield (
+                f"Too few samples: with {self._count}, each is {100 / self._count:.3g} points of "
+                "accuracy or agreement."
+            )
+        if accuracy is None and (why := self.unmeasured(label_problem)):
+            yield f"Accuracy was not measured. {why}"
+        guess = 100 / max(self._width, 2)
+        if accuracy and not self._scorer and accuracy.float_score < _NEAR_CHANCE * guess:
+            yield (
+                "The float model is right about as often as a guess, or less. Check its weights, "
+                "the preprocessing, and that the labels are numbered as its outputs are."
+            )
+
+    def unmeasured(self, label_problem: str | None) -> str | None:
+        """What is wrong with the labels, if there are any."""
+        unlabelled = f"{counted(self._count - len(self._labels), 'sample')} had no label."
+        return label_problem or self._misfit or (unlabelled if self._labels else None)
+
+    def _rows(self, tensor: torch.Tensor, count: int) -> torch.Tensor:
+        has_rows = tensor.shape[:1] == (self._batch_size,)
+        return tensor[:count] if has_rows else tensor[None]
+
+    def _add_decisions(self, expected: torch.Tensor, actual: torch.Tensor) -> None:
+        if sum(size > 1 for size in expected.shape[1:]) > 1:
+            if expected.shape[1] > 1:
+                agrees = expected.double().argmax(1) == actual.double().argmax(1)
+                self._agreeing += int(agrees.sum())
+                self._decisions += agrees.numel()
+            return
+        both = torch.stack([each.double().reshape(len(each), -1) for each in (expected, actual)], 1)
+        self._width = both.shape[-1]
+        self._answers += (both.argmax(-1) if self._width > 1 else both[..., 0]).tolist()
+
+    def _add_labels(self, labels: torch.Tensor) -> None:
+        is_one_hot = labels.shape[1:] == (self._width,) and ((labels == 1).sum(1) == 1).all()
+        if is_one_hot and (labels.count_nonzero(1) == 1).all():
+            labels = labels.argmax(1)
+        highest = max(self._width, 2) - 1
+        if not self._width or labels.dim() > 1 or labels.is_floating_point():
+            self._misfit = "The labels, or the first output, are not one class for each sample. "
+            self._misfit += "Give a metric."
+        elif len(wrong := labels[(labels < 0) | (labels > highest)]):
+            self._misfit = (
+                f"A label is {int(wrong[0])}, but the model's classes are 0 to {highest}. Number "
+                "the labels so, or give a metric."
+            )
+        else:
+            self._labels += labels.tolist()
+
+    def _choices(self) -> tuple[torch.Tensor, torch.Tensor]:
+        answers = torch.tensor(self._answers)
+        if self._width == 1:
+            is_probability = ((answers[:, 0] >= 0) & (answers[:, 0] <= 1)).all()
+            answers = answers > (0.5 if is_probability else 0)
+        return answers[:, 0].long(), answers[:, 1].long()

@@ -1,0 +1,1 @@
+"""Searches for the cheapest config that keeps a model accurate enough."""

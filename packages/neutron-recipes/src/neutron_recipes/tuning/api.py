@@ -1,0 +1,178 @@
+"""`tune`: checks, the split of the data, the search, and the proof on the lowered program."""
+
+import dataclasses
+import logging
+import math
+import random
+import sys
+import time
+from collections.abc import Callable, Container, Iterator, Sequence
+
+from executorch.export import ExportSession
+from torch.utils.data import DataLoader
+from tqdm import tqdm
+
+from neutron_recipes.data import (
+    CalibrationData,
+    LabelledSample,
+    check_data_type,
+    get_random_calibration_inputs,
+    read_samples,
+)
+from neutron_recipes.errors import CalibrationError, ConfigError, ConfigTypeError, ModelError
+from neutron_recipes.inputs.models import ModelLike, as_methods, check_model, is_quantized, runnable
+from neutron_recipes.inspection.explain import explain
+from neutron_recipes.inspection.labelled import LabelledStream, ReadSamples
+from neutron_recipes.inspection.litert import import_litert
+from neutron_recipes.inspection.own_metric import Metric, check_metric
+from neutron_recipes.inspection.verify import verify
+from neutron_recipes.options.config import NeutronRecipeConfig, check_config
+from neutron_recipes.options.recipe_type import NXPRecipeType
+from neutron_recipes.pipeline.api import export_model
+from neutron_recipes.pipeline.combination import OtherRecipes, combine
+from neutron_recipes.pipeline.plan import Plan, new_recipe
+from neutron_recipes.programs.description import describe_program
+from neutron_recipes.quantization.record import fingerprints
+from neutron_recipes.tuning.results import Cost, Trial, Tuning
+from neutron_recipes.tuning.search import Search
+from neutron_recipes.tuning.target import Target, check_number
+from neutron_recipes.tuning.trials import Judge, Subject, quietly
+from neutron_recipes.upstream.isolation import isolated_export
+
+logger = logging.getLogger(__name__)
+
+
+def tune(
+    model: ModelLike,
+    recipe_type: NXPRecipeType,
+    config: NeutronRecipeConfig,
+    data: CalibrationData,
+    *,
+    max_accuracy_drop: float | None = None,
+    min_agreement: float | None = None,
+    min_sqnr: float | None = None,
+    metric: Metric | None = None,
+    max_seconds: float | None = None,
+    progress: Callable[[Trial], object] | None = None,
+    combine_with: OtherRecipes = (),
+) -> Tuning:
+    """Find the cheapest change to `config` that meets a target on `data`.
+
+    The drop is in percentage points, or in the unit of `metric`, and the agreement in percent. Half
+    of `data` guides the search, and the other half judges the exported result. No trial starts
+    that would end after `max_seconds`, but the first one and the export always run. `progress` is
+    called with each trial.
+    """
+    start = time.monotonic()
+    target = Target(max_accuracy_drop, min_agreement, min_sqnr)
+    check_number("max_seconds", max_seconds, 0, math.inf)
+    check_metric(metric)
+    check_data_type(data)
+    _check_tunable(recipe_type, check_config(config))
+    methods = as_methods(model)
+    if len(methods) > 1:
+        raise ModelError(f"tune takes one method, not {list(methods)}. Tune each by itself.")
+    ((method, module),) = methods.items()
+    module, specs = runnable(module), config.input_spec_for(method)
+    names = check_model(module, specs, method)
+    if is_quantized(module):
+        raise ModelError("The model is quantized already, so there is nothing to tune.")
+    config = _repeatable(config, method, names)
+    stream = LabelledStream(data, specs, names)
+    samples = list(stream)
+    if len(samples) < 2:
+        raise CalibrationError("tune needs at least 2 batches of data: it holds half of them back.")
+
+    with isolated_export():
+        with quietly():
+            recipe = combine(new_recipe(recipe_type, config), combine_with)
+        subject = Subject(Plan(recipe_type, config, recipe), method, module, names)
+        first = subject.quantized({})
+        searched, held_back = _split(samples, first.record.calibrated_on)
+        judge = Judge(subject, searched, target, metric)
+        deadline = math.inf if max_seconds is None else start + max_seconds
+        search = Search(subject, judge, deadline, progress or _show)
+        choice = search.run(first, stream.problem)
+
+    tuned, cost_in_int8 = dataclasses.replace(config, **choice.options), None
+    if tuned.keep_float != config.keep_float:
+        in_int8 = dataclasses.replace(
+            tuned,
+            keep_float=config.keep_float,
+            intermediates_dir=None,
+            dump_kernel_selection_code=False,
+        )
+        with quietly():
+            cost_in_int8 = _cost(
+                export_model(methods, recipe_type, in_int8, combine_with=combine_with)
+            )
+    session = export_model(methods, recipe_type, tuned, combine_with=combine_with)
+    verification = verify(session, {method: module}, held_back, method=method, metric=metric)
+    target.check_measurable(verification, " ".join(verification.caveats))
+    worst_first = sorted(search.noise.items(), key=lambda each: -each[1])
+    return Tuning(
+        config=tuned,
+        target=target,
+        met=not target.shortfall(verification),
+        verification=verification,
+        trials=tuple(search.trials),
+        chosen=search.trials.index(choice),
+        search_sample_count=judge.row_count,
+        sensitivity={", ".join(place): -10 * math.log10(noise) for place, noise in worst_first},
+        cost=_cost(session),
+        cost_in_int8=cost_in_int8,
+        timed_out=search.timed_out,
+        seconds=time.monotonic() - start,
+        session=session,
+    )
+
+
+def _check_tunable(recipe_type: NXPRecipeType, config: NeutronRecipeConfig) -> None:
+    if not isinstance(recipe_type, NXPRecipeType):
+        raise ConfigTypeError(f"recipe_type must be an NXPRecipeType; got {recipe_type!r}.")
+    if recipe_type.is_qat:
+        raise ConfigError("tune needs a PTQ recipe: with QAT, each trial would train the model.")
+    if config.keep_old_bytes:
+        raise ConfigError("tune would change the bytes that keep_old_bytes keeps.")
+    has_no_function = config.get_calibration_inputs_fn in (None, get_random_calibration_inputs)
+    if config.calibration_data is None and has_no_function:
+        raise ConfigError("tune needs real samples to calibrate on: set calibration_data.")
+    if recipe_type.delegates:
+        import_litert()
+
+
+def _repeatable(
+    config: NeutronRecipeConfig, method: str, names: Sequence[str]
+) -> NeutronRecipeConfig:
+    """An iterator would not last, and a loader may shuffle. Each gives way to its samples."""
+    data = config.value_for("calibration_data", method)
+    samples = data
+    if isinstance(data, (Iterator, DataLoader)):
+        samples = list(read_samples(data, config.input_spec_for(method), names))
+    layers = config.value_for("keep_float", method)
+    return dataclasses.replace(config, calibration_data=samples, keep_float=layers)
+
+
+def _split(
+    samples: list[LabelledSample], calibrated_on: Container[bytes]
+) -> tuple[list[LabelledSample], ReadSamples]:
+    """At random, but the same every time. Calibration samples are the last to be held back."""
+    order = random.Random(0).sample(range(len(samples)), len(samples))
+    order.sort(
+        key=lambda at: any(each in calibrated_on for each in fingerprints(samples[at].inputs))
+    )
+    half = len(samples) // 2
+    # The search keeps the random order, because sensitivity is measured on its first samples.
+    searched = random.Random(0).sample(order[half:], len(samples) - half)
+    return [samples[at] for at in searched], ReadSamples(samples[at] for at in sorted(order[:half]))
+
+
+def _cost(session: ExportSession) -> Cost:
+    memory = describe_program(session.get_pte_buffer()).memory
+    return Cost(len(explain(session).partitions), memory.flash_bytes, memory.ram_bytes)
+
+
+def _show(trial: Trial) -> None:
+    logger.info("Tried %s", trial)
+    if sys.stderr is not None and sys.stderr.isatty():
+        tqdm.write(f"Tried {trial}", file=sys.stderr)
