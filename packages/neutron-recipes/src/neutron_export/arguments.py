@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from neutron_export import values
+from neutron_export.accuracy_flags import PER_METHOD, accuracy_conflicts, add_accuracy_flags
 from neutron_export.board_flags import add_board_flags, board_conflicts
 from neutron_export.command import EXIT_STATUSES
 from neutron_export.method_flags import StartMethod, by_method, method_problems
@@ -26,6 +27,8 @@ SWITCHES = {
     "dump_kernel_selection_code": (False, "write _kernel_selection.c to the working directory"),
     "keep_old_bytes": (False, "give the old pipeline's bytes, and only warn where they are wrong"),
     "use_profiling": (False, "compile with profiling, and write an .etrecord beside the output"),
+    "equalize": (False, "even out the channels between layers, for accuracy"),
+    "correct_bias": (False, "take the mean error of each layer's weights out of its bias"),
 }
 # Field of DataFiles: (type, metavar, help). The flag is the field's name.
 DATA_OPTIONS: dict[str, tuple[Callable[[str], object], str, str]] = {
@@ -40,7 +43,7 @@ DATA_OPTIONS: dict[str, tuple[Callable[[str], object], str, str]] = {
 # After `--method`, these are for that method alone.
 _PER_METHOD = (
     *("model", "weights", "weights_key", "input_shape", "channels_last"),
-    *("calibration", "verify_data", "train_fn", *DATA_OPTIONS),
+    *("calibration", "verify_data", "train_fn", *DATA_OPTIONS, *PER_METHOD),
 )
 
 
@@ -86,6 +89,7 @@ def build_parser() -> SettingsParser:
     add_data_flags(parser, "reading --calibration and --verify-data")
     _add_lowering(parser)
     _add_results(parser)
+    add_accuracy_flags(parser)
     add_board_flags(parser)
     return parser
 
@@ -305,3 +309,4 @@ def _conflicts(arguments: argparse.Namespace) -> Iterator[str]:
         yield "--no-verify goes with neither --min-sqnr nor --verify-data"
     if arguments.min_sqnr is not None and not (arguments.calibration or arguments.verify_data):
         yield "--min-sqnr needs real samples: pass --verify-data"
+    yield from accuracy_conflicts(arguments)

@@ -1,7 +1,8 @@
-"""`--require-npu` and `--min-sqnr`."""
+"""`--require-npu`, and the checks of accuracy."""
 
 from neutron_recipes import Check, Explanation, Verification
 from neutron_recipes.inspection.explanation import counted
+from neutron_recipes.tuning.target import Target
 
 
 def require_npu(explanation: Explanation) -> Check:
@@ -17,6 +18,27 @@ def require_npu(explanation: Explanation) -> Check:
 def min_sqnr(verification: Verification, minimum: float) -> Check:
     detail = f"the worst output has {verification.sqnr_db:.2f} dB, and {minimum:g} dB is required."
     return Check("--min-sqnr", verification.sqnr_db >= minimum, _of(verification.method, detail))
+
+
+def max_accuracy_drop(verification: Verification, maximum: float) -> Check:
+    target, accuracy = Target(max_accuracy_drop=maximum), verification.accuracy
+    target.check_measurable(verification, " ".join(verification.caveats))
+    assert accuracy is not None
+    detail = (
+        f"{accuracy.measure} drops by {accuracy.number(accuracy.drop)}, and {maximum:g} is allowed."
+    )
+    if accuracy.drop_interval and accuracy.drop_interval[0] < maximum < accuracy.drop_interval[1]:
+        detail += " There are too few samples to be sure: that limit is inside the 95% interval."
+    passed = not target.shortfall(verification)
+    return Check("--max-accuracy-drop", passed, _of(verification.method, detail))
+
+
+def min_agreement(verification: Verification, minimum: float) -> Check:
+    target = Target(min_agreement=minimum)
+    target.check_measurable(verification)
+    detail = f"the agreement is {verification.agreement:.2f}%, and {minimum:g}% is required."
+    passed = not target.shortfall(verification)
+    return Check("--min-agreement", passed, _of(verification.method, detail))
 
 
 def _of(method: str, detail: str) -> str:

@@ -33,6 +33,8 @@ def make_config(arguments: Namespace, methods: Sequence[LoadedMethod]) -> Neutro
         intermediates_dir=arguments.intermediates_dir,
         get_quantizer_fn=arguments.quantizer_fn and load_object(arguments.quantizer_fn),
         train_fn=_by_method(methods, _train_fn),
+        observer=arguments.observer,
+        keep_float=_by_method(methods, _float_layers),
         **options,
     )
 
@@ -46,6 +48,10 @@ def _by_method(methods: Sequence[LoadedMethod], value: Callable[[LoadedMethod], 
 
 def _train_fn(method: LoadedMethod) -> Any:
     return method.arguments.train_fn and load_object(method.arguments.train_fn)
+
+
+def _float_layers(method: LoadedMethod) -> list[str]:
+    return [name.strip() for each in method.arguments.keep_float or () for name in each.split(",")]
 
 
 def _calibration_data(method: LoadedMethod) -> Any:

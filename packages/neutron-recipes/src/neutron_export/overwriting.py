@@ -68,7 +68,8 @@ def overwriting_problems(
 
 
 def _code_files(arguments: Namespace) -> Iterator[Path]:
-    for code in (arguments.model, arguments.train_fn, arguments.quantizer_fn, arguments.preprocess):
+    functions = (arguments.train_fn, arguments.quantizer_fn, arguments.preprocess, arguments.metric)
+    for code in (arguments.model, *functions):
         if isinstance(code, Path):
             yield code
         elif isinstance(code, Reference):

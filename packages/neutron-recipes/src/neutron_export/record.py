@@ -14,13 +14,13 @@ from neutron_recipes.outputs.json_text import plain
 
 _INPUTS = (
     *("model", "weights", "calibration", "verify_data"),
-    *("train_fn", "quantizer_fn", "preprocess"),
+    *("train_fn", "quantizer_fn", "preprocess", "metric"),
 )
 
 
 def own_options(arguments: Namespace) -> dict[str, object]:
     """What decides the result and is not in the config."""
-    named = ("model", "weights", "weights_key", "verify_data")
+    named = ("model", "weights", "weights_key", "verify_data", "metric")
     return {
         **{name: _as_text(getattr(arguments, name)) for name in named},
         "data_options": {name: _as_text(value) for name, value in data_options(arguments).items()},

@@ -9,6 +9,8 @@ import torch
 from executorch.export import ExportSession
 
 from neutron_export import checks
+from neutron_export.accuracy import as_tuned, check_labels, metric_of, run_tuning, tuning_check
+from neutron_export.accuracy_flags import TARGETS
 from neutron_export.board import make_firmware, memory_checks
 from neutron_export.command import Outcome
 from neutron_export.console import Console
@@ -46,21 +48,28 @@ def run(arguments: Namespace, console: Console) -> Outcome:
         if (_must_verify(own) or (own.firmware and own.calibration)) and recipe_type.delegates:
             import_litert()
     data_lines = [line for method in methods for line in read_through(method)]
+    for method in methods:
+        check_labels(method)
     hashes = input_hashes(arguments) if arguments.report else {}
 
-    console.stage("Capturing")
-    model = {method.name: method.model for method in methods}
-    session = export_model(
-        model, recipe_type, with_progress(config, console), combine_with=other_recipes(arguments)
-    )
-    verified = [each for method in methods if (each := _verify(method, console, session))]
+    model, others = {method.name: method.model for method in methods}, other_recipes(arguments)
+    tuning = None
+    if arguments.tune:
+        tuning = run_tuning(methods[0], recipe_type, config, others, console)
+        session, config, verified = tuning.session, tuning.config, [tuning.verification]
+        arguments = as_tuned(arguments)
+    else:
+        console.stage("Capturing")
+        announcing = with_progress(config, console)
+        session = export_model(model, recipe_type, announcing, combine_with=others)
+        verified = [each for method in methods if (each := _verify(method, console, session))]
     report = create_report(
-        session, recipe_type, config, verification=verified, title=title, model=model
+        session, recipe_type, config, verification=verified, title=title, model=model, tuning=tuning
     )
     report = dataclasses.replace(
         report,
         options=report.options | own_options(arguments),
-        checks=tuple(_checks(arguments, report)),
+        checks=(*_checks(methods, report), *([tuning_check(tuning)] if tuning else [])),
         file_sha256=hashes,
     )
 
@@ -82,7 +91,7 @@ def run(arguments: Namespace, console: Console) -> Outcome:
 
 
 def _must_verify(arguments: Namespace) -> bool:
-    return arguments.min_sqnr is not None or arguments.verify_data is not None
+    return any(getattr(arguments, name) is not None for name in (*TARGETS, "metric", "verify_data"))
 
 
 def _verify(method: LoadedMethod, console: Console, session: ExportSession) -> Verification | None:
@@ -90,8 +99,9 @@ def _verify(method: LoadedMethod, console: Console, session: ExportSession) -> V
     if samples is None:
         return None
     console.stage("Verifying")
+    metric = metric_of(method.arguments)
     try:
-        verification = verify(session, method.model, samples, method=method.name)
+        verification = verify(session, method.model, samples, method=method.name, metric=metric)
     # A check that nobody asked for must not need an extra.
     except MissingExtraError as error:
         if _must_verify(method.arguments):
@@ -103,15 +113,22 @@ def _verify(method: LoadedMethod, console: Console, session: ExportSession) -> V
     return verification
 
 
-def _checks(arguments: Namespace, report: Report) -> Iterator[Check]:
-    for method in report.methods.values():
+def _checks(methods: Sequence[LoadedMethod], report: Report) -> Iterator[Check]:
+    own = {method.name: method.arguments for method in methods}
+    for name, method in report.methods.items():
+        arguments = own[name]
         if arguments.require_npu:
             yield checks.require_npu(method.explanation)
-        if arguments.min_sqnr is not None:
-            assert method.verification is not None
-            yield checks.min_sqnr(method.verification, arguments.min_sqnr)
+        for check, limit in (
+            (checks.min_sqnr, arguments.min_sqnr),
+            (checks.max_accuracy_drop, arguments.max_accuracy_drop),
+            (checks.min_agreement, arguments.min_agreement),
+        ):
+            if limit is not None:
+                assert method.verification is not None
+                yield check(method.verification, limit)
     assert report.memory is not None
-    yield from memory_checks(report.memory, arguments)
+    yield from memory_checks(report.memory, methods[0].arguments)
 
 
 def _firmware(

@@ -22,6 +22,8 @@ def summarize(report: Report, arguments: Namespace, *, is_written: bool) -> str:
         ]
         if method.verification:
             lines.append(str(method.verification))
+    if report.tuning:
+        lines += report.tuning.summary
     if report.memory:
         lines.append(str(report.memory))
     lines += map(check_line, report.checks)
@@ -46,7 +48,8 @@ def poor_accuracy(verification: Verification) -> str:
     )
     return (
         f"The program is far from the float model, with an SQNR of {verification.sqnr_db:.1f} dB."
-        f"{places} Check that the calibration data is prepared as the real inputs are."
+        f"{places} Check that the calibration data is prepared as the real inputs are, or "
+        "try --tune."
     )
 
 

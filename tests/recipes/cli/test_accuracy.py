@@ -1,0 +1,105 @@
+"""The checks of accuracy, the remedies' flags and `--tune`."""
+
+import json
+import re
+import shlex
+from pathlib import Path
+from typing import get_args
+
+import numpy as np
+import pytest
+
+from neutron_export.accuracy_flags import OBSERVERS, as_flags
+from neutron_export.arguments import parse_arguments
+from neutron_recipes.options.config import Observer
+
+MODEL = """\
+import torch
+from torch import nn
+
+
+def net():
+    layer = nn.Linear(16, 8, bias=False)
+    layer.weight.data = torch.eye(8, 16)
+    return nn.Sequential(layer)
+
+
+def margin(outputs, labels):
+    return outputs.gather(1, labels[:, None]).mean()
+"""
+LINE = "own.py:net --input-shape 1,16 --calibration wild.npy -o out.pte"
+
+
+@pytest.fixture(autouse=True)
+def wild_calibration(project):
+    Path("own.py").write_text(MODEL)
+    labels = np.arange(48) % 8
+    rows = (np.eye(8, 16)[labels] + np.random.default_rng(0).random((48, 16)) / 4).astype("f4")
+    np.savez("test.npz", x=rows[16:], labels=labels[16:])
+    rows[3, 3] = 5000
+    np.save("wild.npy", rows[:16])
+
+
+def test_a_loss_fails_the_checks_and_is_in_the_reports(command):
+    status, out, _ = command(
+        f"{LINE} --verify-data test.npz --max-accuracy-drop 1 --min-agreement 95 "
+        "--report r.json --report r.html"
+    )
+    assert (status, Path("out.pte").exists()) == (1, False)
+    line = "accuracy: float 100.00%, int8 12.50%, a drop of 87.50 points (95% interval"
+    assert line in out
+    assert line in Path("r.html").read_text()
+    assert "--max-accuracy-drop failed: accuracy drops by 87.50, and 1 is allowed." in out
+    assert "--min-agreement failed: the agreement is 12.50%, and 95% is required." in out
+    verification = json.loads(Path("r.json").read_text())["methods"]["forward"]["verification"]
+    assert verification["accuracy"]["worst_classes"][0]["int8_score"] == 0
+
+
+def test_the_printed_flags_and_the_saved_settings_repeat_a_tuned_export(command):
+    checks = "--verify-data test.npz --metric own.py:margin --max-accuracy-drop 0.05"
+    status, out, err = command(f"{LINE} {checks} --tune --save-config n.toml")
+    assert status == 0, err
+    assert "Tried the default options: drop 1.1" in err
+    assert "margin: float 1.1" in out
+    (flags,) = re.findall("--tune passed: To repeat it without the search, pass (.*)", out)
+    assert flags == "--observer percentile"
+    for line in (f"{LINE} {flags} --no-verify", "--config n.toml"):
+        status, _, err = command(f"{line} -o again.pte")
+        assert (status, "Tuning" in err) == (0, False)
+        assert Path("again.pte").read_bytes() == Path("out.pte").read_bytes()
+
+
+def test_out_of_reach(command):
+    status, out, _ = command(f"{LINE} --tune --min-sqnr 150")
+    assert (status, Path("out.pte").exists()) == (1, False)
+    assert "it is out of reach" in out
+    assert "--tune failed: For the best config found" in out
+    assert "All samples are calibration data" in out
+
+
+def test_flags_come_back_as_they_were_printed():
+    flags = as_flags({"equalize": True, "keep_float": ("a.0", "b (add)")})
+    arguments = parse_arguments([*LINE.split(), *shlex.split(flags)])
+    assert (arguments.equalize, arguments.keep_float) == (True, ["a.0", "b (add)"])
+    assert get_args(Observer) == OBSERVERS
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--tune", "needs a target"),
+        ("--max-seconds 5", "needs --tune"),
+        ("--min-agreement 0.95", "not in percent"),
+        ("--max-accuracy-drop=-1", "below 0"),
+        ("--max-accuracy-drop 1", "needs a label for each sample of wild.npy"),
+        ("--min-agreement 95 --no-verify", "--no-verify does not go with --min-agreement"),
+        ("--keep-old-bytes --equalize", "--equalize would change the bytes"),
+        ("--recipe int8-qat-neutron --observer MSE", "--observer needs a PTQ recipe"),
+        ("--metric nets.py:number", "must be a function"),
+        ("--keep-float 0,00", "no layer '00'. Did you mean '0'?"),
+    ],
+)
+def test_bad_input(command, flags, message):
+    status, _, err = command(f"{LINE} {flags}")
+    assert status == 2
+    assert message in err
