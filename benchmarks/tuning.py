@@ -1,0 +1,104 @@
+"""What `tune` wins back on models that plain int8 ruins, and what the search costs."""
+
+import argparse
+import logging
+import time
+from collections.abc import Iterator
+
+import support  # noqa: F401 (provides the SDK, so it comes first)
+
+# isort: split
+import torch
+from tabulate import tabulate
+
+import digits
+import photographs
+from neutron_recipes import NeutronRecipeConfig, export_model, tune, verify
+from support import hard_cases
+from support.programs import PTQ
+
+TOLERATED_POINTS = 1.5
+MOST_EXPORTS = 10
+STEPS, CALIBRATION_SAMPLES = 500, 128
+LEAST_AGREEMENT = 90
+
+
+def cases() -> Iterator[tuple[str, hard_cases.Case, bool]]:
+    """Each with whether a layer may stay float."""
+    training, _, test = digits.load()
+    parts = (part.dataset[part.indices] for part in (training, test))
+    data = hard_cases.Data(*((images / 16, labels) for images, labels in parts))
+    plain = hard_cases.plain(data, STEPS, CALIBRATION_SAMPLES)
+    depthwise = hard_cases.depthwise(data, STEPS, CALIBRATION_SAMPLES)
+    yield "Channels 500 times apart", hard_cases.with_uneven_channels(plain), False
+    yield "One wild calibration value", hard_cases.with_wild_value(plain), False
+    yield "Depthwise, as trained", depthwise, False
+    yield (
+        "Depthwise, channels 500 times apart",
+        hard_cases.with_uneven_batch_norms(depthwise),
+        False,
+    )
+    yield "A large offset on some inputs", hard_cases.with_large_offset(plain), True
+
+
+def small_models() -> Iterator[str]:
+    rows = []
+    for name, case, may_keep_float in cases():
+        model, config = case.model, case.config()
+        if not rows:
+            export_model(model, PTQ, config)  # The first export of a process is slower.
+        start = time.process_time()
+        untuned = export_model(model, PTQ, config)
+        middle = time.process_time()
+        tuning = tune(model, PTQ, config, case.test, max_accuracy_drop=1)
+        exports = (time.process_time() - middle) / (middle - start)
+        before, after = (
+            verify(each, model, case.test, layer_samples=0).accuracy
+            for each in (untuned, tuning.session)
+        )
+        held_back = tuning.verification.accuracy.drop
+        scores = (before.float_score, before.int8_score, after.int8_score, held_back)
+        rows.append((name, *scores, tuning.trials[tuning.chosen].name, len(tuning.trials), exports))
+        if max(after.drop, held_back) > TOLERATED_POINTS:
+            yield f"{name}: more than {TOLERATED_POINTS} points are lost."
+        if tuning.config.keep_float and not may_keep_float:
+            yield f"{name}: a layer stays float."
+        if exports > MOST_EXPORTS:
+            yield f"{name}: the search took the time of {exports:.1f} exports."
+    headers = ("Case", "Float", "int8", "Tuned", "Held-back drop", "Remedy", "Trials", "Exports")
+    print(tabulate(rows, headers, tablefmt="github", floatfmt=".2f"), end="\n\n")
+
+
+def resnet() -> Iterator[str]:
+    model = photographs.resnet18()
+    calibration = photographs.crops(photographs.CALIBRATION, each=8)
+    config = NeutronRecipeConfig(photographs.INPUT_SHAPE, calibration_data=calibration)
+    crops = photographs.crops(photographs.HELD_OUT, each=40)
+    for_tuning, unseen = crops.chunk(2)
+    tuning = tune(model, PTQ, config, for_tuning, min_agreement=LEAST_AGREEMENT, progress=print)
+    print(tuning, end="\n\n")
+    programs = {"Default": export_model(model, PTQ, config), "Tuned": tuning.session}
+    results = {
+        name: verify(each, model, unseen, layer_samples=0) for name, each in programs.items()
+    }
+    rows = [(name, each.agreement, each.sqnr_db) for name, each in results.items()]
+    headers = (f"ResNet-18, {len(unseen)} further crops", "Agreement", "SQNR")
+    print(tabulate(rows, headers, tablefmt="github", floatfmt=".1f"))
+    if results["Tuned"].agreement < results["Default"].agreement:
+        yield "ResNet-18: tuning has lowered the agreement."
+
+
+def main() -> None:
+    parts = {"small": small_models, "resnet": resnet}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=parts)
+    only = parser.parse_args().only
+    torch.set_num_threads(1)
+    logging.getLogger("neutron_recipes").setLevel(logging.ERROR)
+    failures = [each for name in ([only] if only else parts) for each in parts[name]()]
+    if failures:
+        raise SystemExit("\n".join(failures))
+
+
+if __name__ == "__main__":
+    main()
