@@ -28,7 +28,7 @@ def test_the_compilers_words_and_the_way_around_a_repair_reach_the_user(monkeypa
     message = str(raised.value)
     assert "printed: MUL needs a scale of 1/256" in message
     assert "RuntimeError: raised: MUL needs" in message
-    assert "'body.0' (linear)" in message
+    assert "'body.0' (linear at " in message
     advice = ast.literal_eval(re.search(r"operators_not_to_delegate=(\[.*?\])", message)[1])
     exported = session(model, PTQ, VECTOR, calibration_data=DATA, operators_not_to_delegate=advice)
     assert cpu_operators(exported.get_edge_program_manager()) == ["aten.mul.Tensor"]

@@ -1,6 +1,7 @@
 """The places that samples come from: paths, iterables, datasets and random noise."""
 
 import contextlib
+import functools
 import itertools
 import os
 import weakref
@@ -60,7 +61,12 @@ def get_calibration_inputs_fn_from_dataset_dir(
 ) -> GetCalibrationInputsFn:
     """Return a `get_calibration_inputs_fn` that reads a folder as `calibration_data` does."""
     check_data_type(dataset_dir)
-    return lambda input_spec: read_samples(dataset_dir, to_model_input_spec(input_spec))
+    # No lambda, so that a config can be pickled.
+    return functools.partial(_read_folder, dataset_dir)
+
+
+def _read_folder(folder: str | os.PathLike[str], input_spec: InputSpecLike) -> Iterator[Sample]:
+    return read_samples(folder, to_model_input_spec(input_spec))
 
 
 def check_data_type(data: object) -> None:

@@ -9,7 +9,7 @@ SQNR_LIMIT_DB = 200.0
 # About the best that 8 bits can do. Losses count from here, or the first one would be infinite.
 INT8_SQNR_DB = 50.0
 # Below this a program is suspect. docs/benchmarks.md has the sweep that it was chosen from.
-POOR_SQNR_DB = 15.0
+POOR_SQNR_DB = 20.0
 
 
 class ErrorMeter:

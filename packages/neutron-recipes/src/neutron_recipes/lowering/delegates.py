@@ -20,7 +20,7 @@ from torch.export import ExportedProgram
 
 from neutron_recipes.errors import CompilerError
 from neutron_recipes.graph.operators import operator_name
-from neutron_recipes.repairs import schedule
+from neutron_recipes.repairs import permute_format, schedule
 from neutron_recipes.repairs.findings import Findings
 from neutron_recipes.toolchain.compiler import compile_partition
 from neutron_recipes.toolchain.kernel_selection import KernelSelection
@@ -71,6 +71,9 @@ def compile_pending(
                     delegate.compile_specs,
                     for_board=for_board,
                     kernel_selection=kernels,
+                    converter=permute_format.converter_for(
+                        partition, delegate.compile_specs, findings[method]
+                    ),
                     repaired=_repaired_operators(partition, findings[method]),
                 )
                 setattr(owner, name, compiled)

@@ -19,7 +19,7 @@ from neutron_recipes.repairs.findings import Findings
 
 KIND = "averaged_range"
 
-_LEAST_SQNR_DB = 22
+_LEAST_SQNR_DB = 25
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 import torch
 from executorch.exir.pass_base import ExportPass
+from executorch.exir.passes.legalize_portable_dim_order_pass import LegalizePortableDimOrderPass
 from torch.fx import GraphModule, Node
 from torch.fx.passes.infra.pass_base import PassResult
 
@@ -18,15 +19,19 @@ FAULT = Fault(
 
 
 def repair(graph: GraphModule, findings: Findings) -> PassResult:
-    refusing = findings.to_repair(FAULT, list(filter(_refuses_its_layout, graph.graph.nodes)))
-    is_modified = bool(refusing)
+    # `to_executorch` will do this, which serves some kernels and changes what others are given.
+    legalized = LegalizePortableDimOrderPass()(graph).graph_module
+    refusing = findings.to_repair(FAULT, list(filter(_refuses_its_layout, legalized.graph.nodes)))
+    if not refusing:
+        return PassResult(graph, False)
+    graph = legalized
     # Again, because a result in a third order turns contiguous, and so changes its users' inputs.
     for _ in range(len(graph.graph.nodes)):
         if not refusing:
             break
         graph = _with_contiguous_inputs(graph, refusing)
         refusing = list(filter(_refuses_its_layout, graph.graph.nodes))
-    return PassResult(graph, is_modified)
+    return PassResult(graph, True)
 
 
 def _with_contiguous_inputs(graph: GraphModule, refusing: list[Node]) -> GraphModule:

@@ -16,7 +16,6 @@ from neutron_recipes.repairs import (
     max_pool_users,
     moved_range,
     mul_range,
-    permuted_output,
     shared_batch_norm_input,
     shared_bias,
     shared_layer,
@@ -55,7 +54,6 @@ def watch_prepared(graph: GraphModule, findings: Findings) -> None:
 
 def repair_partition(partition: ExportedProgram, findings: Findings) -> None:
     max_pool_users.repair(partition, findings)
-    permuted_output.repair(partition, findings)
 
 
 def repair_lowered(

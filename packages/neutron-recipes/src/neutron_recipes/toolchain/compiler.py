@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+from typing import Any
 
 from executorch.backends.nxp.backend.neutron_map import NeutronMap
 from executorch.backends.nxp.nxp_backend import NeutronBackend, PayloadComposer
@@ -37,11 +38,12 @@ def compile_partition(
     *,
     for_board: bool,
     kernel_selection: KernelSelection | None,
+    converter: Any,
     repaired: list[str],
 ) -> LoweredBackendModule:
     """`repaired` names the partition's operators that a repair has touched."""
     try:
-        conversion = Conversion(copy.deepcopy(partition), compile_specs)
+        conversion = Conversion(copy.deepcopy(partition), compile_specs, converter)
         if for_board:
             result = _compile(method, conversion, kernel_selection)
         else:

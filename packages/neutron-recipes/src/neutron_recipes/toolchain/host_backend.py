@@ -4,7 +4,7 @@ import json
 import struct
 from dataclasses import dataclass
 from pathlib import Path
-from typing import final
+from typing import Any, final
 
 from executorch.backends.nxp.backend.data_format import DataFormat
 from executorch.backends.nxp.backend.edge_program_converter import EdgeProgramToIRConverter
@@ -70,11 +70,16 @@ class HostPayload:
 class Conversion:
     """A partition as a checked TFLite model, as in the first half of `NeutronBackend`'s work."""
 
-    def __init__(self, partition: ExportedProgram, compile_specs: list[CompileSpec]) -> None:
+    def __init__(
+        self,
+        partition: ExportedProgram,
+        compile_specs: list[CompileSpec],
+        converter: Any = EdgeProgramToIRConverter,
+    ) -> None:
         self.tag = partition_tag(partition)
         self.options = compile_options(compile_specs)
         option = "use_neutron_for_format_conversion"
-        model, self.formats, self.debug_handles = EdgeProgramToIRConverter().convert_program(
+        model, self.formats, self.debug_handles = converter().convert_program(
             partition,
             conversion_config=ConversionConfig({option: self.options[option] == "True"}),
             neutron_target_spec=NeutronTargetSpec(self.options["target"]),

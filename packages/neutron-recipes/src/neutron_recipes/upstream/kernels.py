@@ -4,11 +4,15 @@ from executorch import version
 
 _RELEASE = tuple(map(int, version.__version__.split(".")[:2]))
 
-# Besides pointwise operators whose operands all have that layout. Some of these take it because
-# `to_executorch` gives them a contiguous copy.
+# Besides pointwise operators whose operands all have that layout.
 TAKE_CHANNELS_LAST = (
-    *("convolution", "max_pool2d_with_indices", "avg_pool2d", "_adaptive_avg_pool2d"),
-    *("mean", "sum", "expand_copy", "copy", "upsample_nearest2d", "upsample_bilinear2d"),
+    *(
+        "convolution",
+        "max_pool2d_with_indices",
+        "upsample_nearest2d",
+        "upsample_bilinear2d",
+        "copy",
+    ),
     *("quantize_per_tensor", "dequantize_per_tensor", "dequantize_per_channel"),
     *("_clone_dim_order", "_to_dim_order_copy"),
     *(["constant_pad_nd"] if _RELEASE >= (1, 6) else []),
