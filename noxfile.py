@@ -14,6 +14,13 @@ LEGACY = "packages/neutron-legacy"
 MIGRATE = "tools/migrate"
 SOURCES = PYPROJECT["tool"]["mypy"]["files"]
 EXAMPLES = ["qat", "fusing", "resnet"]
+# name: (ExecuTorch, further dependency groups, scripts)
+BENCHMARKS = {
+    "accuracy": ("1.6", ["pretrained"], ["accuracy", "tuning"]),
+    "export": ("1.6", [], ["export_speed"]),
+    "data": ("1.6", [], ["data_memory"]),
+    "migrate": ("1.5", [], ["migrate_speed"]),
+}
 BOTH_VERSIONS = nox.parametrize("executorch", ["1.6", "1.5"], ids=["1.6", "1.5"])
 
 
@@ -123,15 +130,14 @@ def coverage(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
-@nox.parametrize(
-    ("script", "executorch"),
-    [("export_speed", "1.6"), ("migrate_speed", "1.5"), ("data_memory", "1.6")],
-    ids=["export", "migrate", "data"],
-)
-def bench(session: nox.Session, script: str, executorch: str) -> None:
-    """Measure exports and the codemod against their baselines."""
-    install_all(session, "bench", executorch=executorch)
-    session.run("python", f"benchmarks/{script}.py", *session.posargs, env={"PYTHONPATH": "tests"})
+@nox.parametrize("name", list(BENCHMARKS), ids=list(BENCHMARKS))
+def bench(session: nox.Session, name: str) -> None:
+    """Measure speed, memory and accuracy against their baselines."""
+    executorch, groups, scripts = BENCHMARKS[name]
+    install_all(session, "bench", *groups, executorch=executorch)
+    helpers = {"PYTHONPATH": os.pathsep.join(["tests", "examples"])}
+    for script in scripts:
+        session.run("python", f"benchmarks/{script}.py", *session.posargs, env=helpers)
 
 
 @nox.session(default=False)

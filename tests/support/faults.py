@@ -51,6 +51,11 @@ class Case:
         noise = models.samples(self.shape, count=16)
         return [((self.scale * x).to(memory_format=order, copy=True),) for (x,) in noise]
 
+    def data_for(self, recipe_type):
+        """QAT without training takes its ranges almost wholly from the first sample."""
+        first = self.data[0]
+        return [first, (0.99 * first[0],)] if recipe_type.is_qat else self.data
+
     def build(self):
         def factory():
             made = {name: make() for name, make in self.members.items()}
@@ -59,13 +64,15 @@ class Case:
         return models.build(factory).eval()
 
     def export(self, recipe_type, **options):
-        return session(self.build(), recipe_type, self.spec, **self._options(), **options)
+        return session(
+            self.build(), recipe_type, self.spec, **self._options(recipe_type), **options
+        )
 
     def old_bytes(self, recipe_type):
-        return old_pte(self.build(), recipe_type, self.spec, **self._options())
+        return old_pte(self.build(), recipe_type, self.spec, **self._options(recipe_type))
 
-    def _options(self):
-        return {"get_calibration_inputs_fn": lambda _: self.data, **self.options}
+    def _options(self, recipe_type):
+        return {"get_calibration_inputs_fn": lambda _: self.data_for(recipe_type), **self.options}
 
 
 def case(function, **given):
@@ -125,13 +132,11 @@ class FaultTests:
     def test_the_standard_route_repairs_it(self):
         wrong, recipe_type = next(iter(self.wrong.values())), self.recipe_types[0]
         exported = standard_export(
-            wrong.build(), wrong.data, recipe_type, wrong.spec, **wrong.options
+            wrong.build(), wrong.data_for(recipe_type), recipe_type, wrong.spec, **wrong.options
         )
         self.assert_right(exported, wrong, recipe_type)
 
     def assert_right(self, exported, wrong, recipe_type):
         assert self.kind in kinds(exported, repaired=True)
         assert not kinds(exported, repaired=False)
-        # QAT without training takes its ranges almost wholly from the first sample.
-        data = wrong.data[:1] if recipe_type.is_qat else wrong.data
-        assert program_sqnr(exported, wrong.build(), data) > 28
+        assert program_sqnr(exported, wrong.build(), wrong.data_for(recipe_type)) > 28

@@ -1,6 +1,7 @@
 """Small random models, from what people use. A `Blueprint` prints as the call that makes it."""
 
 import functools
+from random import Random
 from typing import NamedTuple
 
 import hypothesis
@@ -276,7 +277,8 @@ class Generated(nn.Module):
 @st.composite
 def _blueprints(draw):
     # Uniform choices: Hypothesis's own favour the first blocks, and repeat earlier models.
-    random = draw(st.randoms(use_true_random=True))
+    # From booleans, because it draws numbers from the source code too, which would move the seed.
+    random = Random(str(draw(st.lists(st.booleans(), min_size=64, max_size=64))))
     steps = []
     for _ in range(random.randint(2, 5)):
         repeats = bool(steps) and random.random() < 0.15

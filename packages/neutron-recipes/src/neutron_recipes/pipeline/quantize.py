@@ -26,7 +26,7 @@ from neutron_recipes.quantization.float_partitioner import SparingFloatLayers
 from neutron_recipes.quantization.quantizer import new_quantizer
 from neutron_recipes.quantization.record import record_for
 from neutron_recipes.quantization.remedies import Remedies
-from neutron_recipes.repairs import bias_overflow, lost_signal, non_finite, schedule
+from neutron_recipes.repairs import lost_signal, non_finite, schedule
 from neutron_recipes.repairs.findings import Findings
 from neutron_recipes.repairs.qat_settings import QatSettings
 from neutron_recipes.repairs.state import State
@@ -107,7 +107,7 @@ def quantize(plan: Plan, job: Job) -> GraphModule:
     # Convert.
     state.restore(graph, findings)
     tiny_ranges.repair(graph)
-    bias_overflow.repair(graph, findings)
+    schedule.repair_calibrated(graph, findings, plan.recipe_type)
     if qat:
         qat.before_conversion(graph)
     graph = steps.convert(graph, findings, is_qat=is_qat)

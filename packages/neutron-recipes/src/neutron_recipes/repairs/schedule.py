@@ -9,6 +9,8 @@ from torch.fx import GraphModule
 from neutron_recipes.graph.layout import is_permuted
 from neutron_recipes.options.recipe_type import NXPRecipeType
 from neutron_recipes.repairs import (
+    bias_overflow,
+    copied_range,
     cpu_layout,
     delegate_layout,
     fused_sigmoid,
@@ -50,6 +52,12 @@ def repair_annotated(
 
 def watch_prepared(graph: GraphModule, findings: Findings) -> None:
     mul_range.watch(graph, findings)
+
+
+def repair_calibrated(graph: GraphModule, findings: Findings, recipe_type: NXPRecipeType) -> None:
+    if recipe_type.delegates:
+        copied_range.repair(graph, findings)
+    bias_overflow.repair(graph, findings)
 
 
 def repair_partition(partition: ExportedProgram, findings: Findings) -> None:

@@ -117,7 +117,7 @@ def _import_with_sdk() -> None:
 
 def _sdk_version() -> str:
     found = importlib.metadata.distributions(name=_SDK_MODULE)
-    return "".join(f" {each.version}" for each in found)
+    return next((f" {each.version}" for each in found), "")
 
 
 def _refuse_without_sdk() -> NoReturn:
