@@ -1,6 +1,7 @@
 """The codemod on real code: a temporary copy of the Neutron tests in ExecuTorch 1.5's wheel."""
 
 import ast
+import json
 import os
 import shutil
 import subprocess
@@ -9,10 +10,12 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+from ruff import find_ruff_bin
 
 from support.reference import old
 
 INSTALLED = Path(old.__file__).parent
+NO_BYTECODE = shutil.ignore_patterns("__pycache__")
 OLD_FUNCTIONS = ("to_quantized_edge_program", "to_quantized_executorch_program")
 
 SAMPLE = (
@@ -37,12 +40,12 @@ EXCEPTIONS = {
 def copy():
     # torch leaves out its input guards only for callers with this name in their path.
     folder = Path("executorch_copy", "tests").resolve()
-    shutil.copytree(INSTALLED, folder, ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(INSTALLED, folder, ignore=NO_BYTECODE)
     return folder
 
 
-def migrate(folder):
-    command = [sys.executable, "-m", "neutron_migrate", folder]
+def migrate(folder, *flags):
+    command = [sys.executable, "-m", "neutron_migrate", *flags, folder]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode in (0, 1), result.stderr
     return result.stdout + result.stderr
@@ -63,10 +66,11 @@ def passing_tests(folder, files, options=()):
     simulator = Path("bin", "nsys").resolve()
     simulator.parent.mkdir(exist_ok=True)
     simulator.touch(mode=0o755)
+    inherited = filter(None, [os.environ.get("PYTHONPATH")])
     environment = {
         **os.environ,
         "PATH": f"{simulator.parent}{os.pathsep}{os.environ['PATH']}",
-        "PYTHONPATH": str(Path(__file__).parents[1]),
+        "PYTHONPATH": os.pathsep.join([str(Path(__file__).parents[1]), *inherited]),
         "NXP_RUNNER_PATH": str(simulator),
         "NXP_TESTS_PARENT": str(folder.parent),
     }
@@ -88,6 +92,37 @@ def test_calls_are_rewritten_or_reported(copy):
     assert all(place in report for place in left)
 
 
+def ruff(folder, *arguments):
+    """The files that it objects to."""
+    command = [find_ruff_bin(), *arguments, "--no-cache", "--output-format=json"]
+    result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    assert result.returncode in (0, 1), result.stderr
+    return {found["filename"] for found in json.loads(result.stdout or "[]")}
+
+
+@pytest.mark.parametrize(
+    ("is_tidied", "flag"),
+    [
+        (False, "--to=recipes"),
+        (True, "--to=recipes"),
+        (True, "--keep-old-bytes"),
+        (True, "--to=legacy"),
+    ],
+)
+def test_files_that_passed_ruff_still_pass(copy, is_tidied, flag):
+    checks = [("format", "--check"), ("check", "--select=F,I")]
+    if is_tidied:
+        ruff(copy, "check", "--select=I", "--fix")
+        ruff(copy, "format")
+    before = [ruff(copy, *check) for check in checks]
+    old = {file: file.read_bytes() for file in copy.rglob("*.py")}
+    migrate(copy, flag)
+    changed = {str(file) for file, data in old.items() if file.read_bytes() != data}
+    for check, failing in zip(checks, before, strict=True):
+        assert len(changed - failing) >= (55 if is_tidied else 1)
+        assert ruff(copy, *check) <= failing
+
+
 def test_a_sample_still_passes(copy):
     before = passing_tests(copy, SAMPLE)
     migrate(copy)
@@ -104,10 +139,12 @@ def test_all_still_pass_but_the_listed_exceptions(copy):
         if "executorch_pipeline" in file.read_text() and "cifarnet" not in file.name
     ]
     before = passing_tests(copy, files, ["--numprocesses=auto"])
-    migrate(copy)
-    after = passing_tests(copy, files, ["--numprocesses=auto"])
-    print(
-        f"{len(before)} tests pass before the migration, and {len(after & before)} of them after."
-    )
-    broken = {name.split("::")[-1].split("[")[0] for name in before - after}
-    assert broken == set(EXCEPTIONS)
+    # Repairs change some programs on purpose, which only the single cases are known to allow.
+    repairing = ["--to=recipes"] if os.environ.get("NXP_ONE_CASE_EACH") else []
+    for flag in ["--keep-old-bytes", *repairing]:
+        shutil.copytree(INSTALLED, copy, ignore=NO_BYTECODE, dirs_exist_ok=True)
+        migrate(copy, flag)
+        after = passing_tests(copy, files, ["--numprocesses=auto"])
+        print(f"{len(before)} tests pass before, and {len(after & before)} of them after {flag}.")
+        broken = {name.split("::")[-1].split("[")[0] for name in before - after}
+        assert broken == set(EXCEPTIONS)
