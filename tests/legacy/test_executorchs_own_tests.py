@@ -10,7 +10,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from ruff import find_ruff_bin
+from ruff.__main__ import find_ruff_bin
 
 from support.reference import old
 

@@ -1,5 +1,7 @@
 """Exports that are written out by hand get a note, and are never rewritten."""
 
+import ast
+
 import pytest
 
 from migrate.helpers import EDGE, PTQ, assert_unchanged, notes, write
@@ -67,6 +69,7 @@ def test_a_note_leaves_the_status_alone(report):
     ],
 )
 def test_the_calibration_data(body, data):
+    data = ast.unparse(ast.parse(data))  # Python 3.10 brackets a loop's targets.
     assert suggestion(quantize=prepared(body)).endswith(f"(1, 8), calibration_data={data}))")
 
 
@@ -107,9 +110,9 @@ def test_qat_by_a_function():
 
 
 def test_qat_with_the_loop_inline():
-    body = "opt = SGD(m.parameters())\nfor x, y in loader:\n loss(m(x), y).backward()\nprint(m)"
+    body = "opt = SGD(m.parameters())\nfor x in load(9):\n loss(m(x)).backward()\nprint(m)"
     text = message(flow(quantize=prepared(body, "prepare_qat_pt2e")))
-    assert "from `opt = SGD` to the end of `for x, y in loader` in `def train(m)`" in text
+    assert "`opt = SGD(m.parameters())` to the end of `for x in load(9)` in `def train(m)`" in text
     assert text.endswith(f"{QAT}, NeutronRecipeConfig((1, 8), train_fn=train))`")
 
 

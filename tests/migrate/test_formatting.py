@@ -4,7 +4,7 @@ import json
 import subprocess
 
 import pytest
-from ruff import find_ruff_bin  # type: ignore[import-untyped]
+from ruff.__main__ import find_ruff_bin  # type: ignore[import-untyped]
 
 from migrate.helpers import EDGE, IMPORT_EDGE, LOWER, OLD, PROGRAM, write
 from neutron_migrate.cli import main

@@ -1,8 +1,8 @@
 """Words the recipe call that replaces a hand-written flow, in the user's own expressions."""
 
 import ast
-import re
 from collections.abc import Iterator
+from textwrap import shorten
 
 from neutron_migrate.analysis.feeding import calibration_data, inline_training, training_call
 from neutron_migrate.analysis.flows import Flow
@@ -100,9 +100,8 @@ def _data(flow: Flow, scopes: Scopes) -> tuple[dict[str, str], str]:
 
 def _span(first: ast.stmt, last: ast.stmt) -> str:
     """Line numbers would be wrong in a notebook or a page."""
-    start, loop = (
-        re.split(r"\n|\(", ast.unparse(s), maxsplit=1)[0].rstrip(":") for s in (first, last)
-    )
+    heads = (ast.unparse(statement).partition("\n")[0].rstrip(":") for statement in (first, last))
+    start, loop = (shorten(head, 60, placeholder=" ...") for head in heads)
     return (
         f"the loop `{loop}`" if first is last else f"the code from `{start}` to the end of `{loop}`"
     )

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from ruff import find_ruff_bin  # type: ignore[import-untyped]
+from ruff.__main__ import find_ruff_bin  # type: ignore[import-untyped]
 
 from neutron_migrate.documents.notebook import code_cells, with_code_cells
 from neutron_migrate.project.settings import line_lengths
