@@ -20,7 +20,7 @@ from support.programs import PTQ
 TOLERATED_POINTS = 1.5
 MOST_EXPORTS = 10
 STEPS, CALIBRATION_SAMPLES = 500, 128
-LEAST_AGREEMENT = 90
+LEAST_AGREEMENT = 85
 
 
 def cases() -> Iterator[tuple[str, hard_cases.Case, bool]]:

@@ -1,5 +1,6 @@
 import pytest
 import torch
+from executorch.backends.xnnpack.recipes import XNNPackRecipeType
 from torch import nn
 
 from neutron_recipes import ConfigError, CpuReason, explain, verify
@@ -118,3 +119,15 @@ def test_a_float_layer_runs_on_the_real_runtime(model):
     program = pte(model, PTQ_CPU, (1, 8, 8), calibration_data=SAMPLES, keep_float="blocks")
     (actual,) = run(program, [SAMPLES[:1]])
     torch.testing.assert_close(actual, predictions(model, SAMPLES[:1]), atol=0.03, rtol=0)
+
+
+@pytest.mark.slow
+def test_by_method_and_beside_xnnpack(model):
+    methods = {"first": model, "second": build(lambda: nn.Sequential(nn.Linear(8, 8)))}
+    options = {"keep_float": {"first": "head", "second": ()}, "equalize": True}
+    others = [XNNPackRecipeType.FP32]
+    export = session(methods, PTQ, (1, 8, 8), others, calibration_data=SAMPLES, **options)
+    taken = {each.module for each in explain(export, method="first").cpu_operators if each.backend}
+    assert taken == {"head"}
+    assert explain(export, method="second").is_all_on_npu
+    assert verify(export, methods, SAMPLES, method="first").sqnr_db > 30

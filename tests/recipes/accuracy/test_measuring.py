@@ -84,6 +84,11 @@ def test_a_lone_output_is_a_probability_or_a_logit(scores):
     )
 
 
+def test_a_model_may_return_the_class_itself():
+    result = tally([[2], [5], [7], [0]], [[2], [5], [3], [0]], [2, 5, 7, 1])
+    assert (result.accuracy().float_score, result.accuracy().drop, result.agreement) == (75, 25, 75)
+
+
 def test_one_hot_labels_and_a_short_last_batch():
     right, wrong = [0.0, 1.0], [1.0, 0.0]
     result = tally([right] * 5, [right] * 4 + [wrong], [right] * 5, batch=4)

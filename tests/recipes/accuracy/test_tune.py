@@ -14,12 +14,17 @@ from neutron_recipes import (
     NeutronRecipeConfig,
     create_report,
     export_model,
+    isolated_export,
     tune,
     verify,
 )
+from neutron_recipes.data import read_labelled_samples
 from neutron_recipes.pipeline import stages
+from neutron_recipes.pipeline.plan import Plan, new_recipe
 from neutron_recipes.tuning.running import streamline
-from neutron_recipes.tuning.sensitivity import growing_sets
+from neutron_recipes.tuning.sensitivity import growing_sets, measure
+from neutron_recipes.tuning.target import Target
+from neutron_recipes.tuning.trials import Judge, Subject
 from support import hard_cases
 from support.models import build
 from support.programs import PTQ, QAT
@@ -113,6 +118,24 @@ def test_a_streamlined_trial_has_the_quantized_graphs_values(plain):
     assert torch.equal(predictions(graph, samples), expected)
 
 
+def test_a_corrected_bias_does_not_hide_the_other_layers_sensitivity():
+    model = build(lambda: nn.Sequential(nn.Linear(64, 16), nn.Linear(16, 8))).requires_grad_(False)
+    model[0].weight[:, 0] = 8
+    samples = (1 + 0.1 * torch.randn(16, 64)).index_fill(1, torch.tensor(0), 0)
+    config = NeutronRecipeConfig((1, 64), calibration_data=samples)
+    with isolated_export():
+        subject = Subject(Plan(PTQ, config, new_recipe(PTQ, config)), "forward", model, ())
+        data = list(read_labelled_samples(samples, config.input_specs))
+        judge = Judge(subject, data, Target(min_sqnr=0), None)
+        before, after = (
+            measure(subject, subject.quantized({"correct_bias": on}), judge, lambda: False)
+            for on in (False, True)
+        )
+    assert after["0",] < before["0",] / 10
+    # The activation between the two has no bias to correct.
+    assert after["0", "1"] == before["0", "1"]
+
+
 def test_layers_are_ordered_by_the_noise_that_each_spares():
     noise = {("a",): 3.0, ("a", "b"): 0.1, ("b", "c"): 10.0, ("d",): 1.0}
     assert list(growing_sets(noise)) == [("b", "c"), ("b", "c", "a"), ("b", "c", "a", "d")]
@@ -147,3 +170,16 @@ def test_what_cannot_be_tuned(small):
     ):
         with pytest.raises(error, match=message):
             tune(model, *arguments, min_sqnr=20)
+
+
+@pytest.mark.slow
+def test_a_captured_model_in_batches_with_int8_inputs(plain):
+    model, calibration, test = hard_cases.with_uneven_channels(plain)
+    program = torch.export.export(model, (calibration[:7].clone(),))
+    config = NeutronRecipeConfig(
+        (7, 1, 8, 8), calibration_data=calibration, remove_quant_io_ops=True, keep_float="2"
+    )
+    tuning = tune(program, PTQ, config, test, max_accuracy_drop=0, min_sqnr=35)
+    assert (tuning.met, tuning.config.keep_float, tuning.cost_in_int8) == (True, ("2",), None)
+    assert tuning.search_sample_count + tuning.verification.accuracy.sample_count == len(test[1])
+    assert min(layer.sqnr_db for layer in tuning.verification.layers) > 25

@@ -1,5 +1,6 @@
 """Counts what the float model and the program decide, sample by sample."""
 
+import math
 from collections.abc import Container, Iterator, Sequence
 
 import torch
@@ -32,6 +33,8 @@ class Tally:
         self._classes: Sequence[str] = ()
         self._labels: list[int] = []
         self._misfit: str | None = None
+        # Whether the model returns the class itself, as after an `argmax`.
+        self._returns_class = False
         # For each row, the float model's and the program's: a class, or a lone score.
         self._answers: list[tuple[float, float]] = []
 
@@ -85,7 +88,7 @@ class Tally:
             )
         if accuracy is None and (why := self.unmeasured(label_problem)):
             yield f"Accuracy was not measured. {why}"
-        guess = 100 / max(self._width, 2)
+        guess = 0 if self._returns_class else 100 / max(self._width, 2)
         if accuracy and not self._scorer and accuracy.float_score < _NEAR_CHANCE * guess:
             yield (
                 "The float model is right about as often as a guess, or less. Check its weights, "
@@ -110,13 +113,14 @@ class Tally:
             return
         both = torch.stack([each.double().reshape(len(each), -1) for each in (expected, actual)], 1)
         self._width = both.shape[-1]
+        self._returns_class = self._width == 1 and not expected.is_floating_point()
         self._answers += (both.argmax(-1) if self._width > 1 else both[..., 0]).tolist()
 
     def _add_labels(self, labels: torch.Tensor) -> None:
         is_one_hot = labels.shape[1:] == (self._width,) and ((labels == 1).sum(1) == 1).all()
         if is_one_hot and (labels.count_nonzero(1) == 1).all():
             labels = labels.argmax(1)
-        highest = max(self._width, 2) - 1
+        highest = math.inf if self._returns_class else max(self._width, 2) - 1
         if not self._width or labels.dim() > 1 or labels.is_floating_point():
             self._misfit = "The labels, or the first output, are not one class for each sample. "
             self._misfit += "Give a metric."
@@ -130,7 +134,7 @@ class Tally:
 
     def _choices(self) -> tuple[torch.Tensor, torch.Tensor]:
         answers = torch.tensor(self._answers)
-        if self._width == 1:
+        if self._width == 1 and not self._returns_class:
             is_probability = ((answers[:, 0] >= 0) & (answers[:, 0] <= 1)).all()
             answers = answers > (0.5 if is_probability else 0)
         return answers[:, 0].long(), answers[:, 1].long()

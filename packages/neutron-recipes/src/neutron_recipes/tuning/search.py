@@ -64,8 +64,7 @@ class Search:
                     self._best = trial, quantized
 
     def _try_float_layers(self) -> None:
-        calibrated = self._best[1].calibrated
-        self.noise = sensitivity.measure(self._subject, calibrated, self._judge, self._is_late)
+        self.noise = sensitivity.measure(self._subject, self._best[1], self._judge, self._is_late)
         sets = list(filter(self._leaves_int8_work, sensitivity.growing_sets(self.noise)))
         # Doubling and then halving, because the answer is usually near the start.
         low, high, reach = -1, len(sets), 1

@@ -10,13 +10,13 @@ from typing import Any
 
 from torch.fx import GraphModule, Node
 
-from neutron_recipes.graph.editing import twin
+from neutron_recipes.graph.editing import store, stored_value, twin
 from neutron_recipes.graph.provenance import traced_name
 from neutron_recipes.quantization.bias_correction import rounding
 from neutron_recipes.quantization.layer_names import LayerNames
 from neutron_recipes.repairs.annotations import observer_of
 from neutron_recipes.tuning.running import outputs_of
-from neutron_recipes.tuning.trials import Judge, Subject
+from neutron_recipes.tuning.trials import Judge, Quantized, Subject
 
 _SAMPLES = 16
 
@@ -25,14 +25,14 @@ Noise = dict[tuple[str, ...], float]
 
 
 def measure(
-    subject: Subject, calibrated: GraphModule, judge: Judge, is_late: Callable[[], bool]
+    subject: Subject, quantized: Quantized, judge: Judge, is_late: Callable[[], bool]
 ) -> Noise:
     names = LayerNames(subject.captured)
     calls = (node for node in subject.captured.graph.nodes if node.op == "call_function")
     layer_of = {traced_name(node): names.name_of(node) for node in calls}
     order = list(dict.fromkeys(layer_of.values()))
     callers: dict[Any, list[Node]] = collections.defaultdict(list)
-    for node in calibrated.graph.find_nodes(op="call_module"):
+    for node in quantized.calibrated.graph.find_nodes(op="call_module"):
         callers[observer_of(node)].append(node)
     places: dict[tuple[str, ...], list[Node]] = collections.defaultdict(list)
     for nodes in callers.values():
@@ -44,7 +44,7 @@ def measure(
     noise = {}
     for place, nodes in places.items():
         if place and not is_late():
-            outputs = outputs_of(_rounding_only(calibrated, nodes), judge.samples[:_SAMPLES])
+            outputs = outputs_of(_rounding_only(quantized, nodes), judge.samples[:_SAMPLES])
             noise[place] = 10 ** (-judge.sqnr_db(outputs) / 10)
     return noise
 
@@ -62,13 +62,19 @@ def growing_sets(noise: Noise) -> Iterator[tuple[str, ...]]:
         yield tuple(kept)
 
 
-def _rounding_only(calibrated: GraphModule, active: list[Node]) -> GraphModule:
-    graph, names = twin(calibrated), {node.name for node in active}
+def _rounding_only(quantized: Quantized, active: list[Node]) -> GraphModule:
+    graph, names = twin(quantized.calibrated), {node.name for node in active}
+    constants = quantized.prepared.graph.find_nodes(op="get_attr")
+    uncorrected = {node.target: stored_value(node) for node in constants}
     for node in graph.graph.find_nodes(op="call_module"):
         if node.name in names:
             node.op, node.target = "call_function", rounding(observer_of(node))
         else:
-            node.replace_all_uses_with(node.all_input_nodes[0])
+            source = node.all_input_nodes[0]
+            # A corrected bias is right only together with the rounded weights.
+            if source.op == "get_attr" and (value := uncorrected.get(source.target)) is not None:
+                store(source, value)
+            node.replace_all_uses_with(source)
             graph.graph.erase_node(node)
     graph.recompile()
     return graph

@@ -33,10 +33,11 @@ from neutron_recipes.tuning.target import Target
 
 @dataclass(frozen=True)
 class Quantized:
-    """`calibrated` is the same graph before conversion, with its observers."""
+    """`prepared` and `calibrated` are the same graph at earlier steps, and share its observers."""
 
     options: dict[str, Any]
     graph: GraphModule
+    prepared: GraphModule
     calibrated: GraphModule
     record: Record
     npu_share: float
@@ -56,9 +57,12 @@ class Subject:
 
     def quantized(self, options: dict[str, Any]) -> Quantized:
         start = time.monotonic()
-        calibrated: list[GraphModule] = []
-        hooks = [*self.config.post_calibration_passes, lambda graph: calibrated.append(twin(graph))]
-        config = dataclasses.replace(self.config, post_calibration_passes=hooks, **options)
+        earlier: list[GraphModule] = []
+        hooks: dict[str, Any] = {
+            name: [*getattr(self.config, name), lambda graph: earlier.append(twin(graph))]
+            for name in ("post_prepare_passes", "post_calibration_passes")
+        }
+        config = dataclasses.replace(self.config, **hooks, **options)
         plan = dataclasses.replace(self._plan, config=config)
         with quietly():
             job = dataclasses.replace(self._job(plan), captured=self.captured)
@@ -66,7 +70,8 @@ class Subject:
         streamline(graph)
         record = record_for(job.findings)
         share, seconds = self._int8_share(record.kept_float), time.monotonic() - start
-        return Quantized(config.remedies, graph, calibrated[0], record, share, seconds)
+        prepared, calibrated = earlier
+        return Quantized(config.remedies, graph, prepared, calibrated, record, share, seconds)
 
     def _int8_share(self, kept_float: set[str]) -> float:
         work = {node: _work(node) for node in self.captured.graph.nodes}
