@@ -14,6 +14,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import mock
 
 import support  # noqa: F401 (provides the SDK, so it comes first)
 
@@ -26,6 +27,7 @@ from tabulate import tabulate
 from torch import nn
 
 from neutron_recipes import NXPRecipeType
+from neutron_recipes.repairs import lost_signal
 from support import models
 from support.programs import PTQ, QAT, pte
 from support.reference import old_pte, sgd_steps
@@ -105,6 +107,24 @@ def compare(job: Job, ways: list[str], repeat: int) -> list[dict[str, Cost]]:
 
 def ptq(repeat: int) -> None:
     print_ratios({name: Job(*models.mlperf_tiny(name)) for name in models.MLPERF_TINY}, repeat)
+
+
+def safety_net(_: int) -> None:
+    def share(job: Job) -> float:
+        spent, check = [], lost_signal.check
+
+        def timed(*arguments: Any) -> None:
+            start = time.process_time()
+            check(*arguments)
+            spent.append(time.process_time() - start)
+
+        with mock.patch.object(lost_signal, "check", timed):
+            through(old_bytes, job)
+        return sum(spent)
+
+    for name in models.MLPERF_TINY:
+        cost = measure(partial(share, Job(*models.mlperf_tiny(name))))
+        print(f"{name}: comparing with the float model takes {cost.result / cost.seconds:.1%}")
 
 
 def qat(repeat: int) -> None:
@@ -201,7 +221,10 @@ def streaming(_: int) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (ptq, qat, scaling, partitions, leaks, streaming)}
+    parts = {
+        part.__name__: part
+        for part in (ptq, safety_net, qat, scaling, partitions, leaks, streaming)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeat", type=int, default=3)
     parser.add_argument("--only", choices=parts, action="append")

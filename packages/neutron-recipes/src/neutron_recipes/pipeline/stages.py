@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import logging
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -179,5 +180,8 @@ def _serialize(plan: Plan, artifact: PipelineArtifact) -> PipelineArtifact:
         shared += [each for each in modules if isinstance(each, LoweredBackendModule)]
         shared += [*program.state_dict.values(), *program.constants.values()]
     copied = copy.deepcopy(manager, {id(each): each for each in shared})
-    artifact.data = copied.to_executorch(plan.recipe.executorch_backend_config)
+    with warnings.catch_warnings():
+        # It comes even if the state is stored. A finding says which is the case.
+        warnings.filterwarnings("ignore", "Mutation on a buffer in the model is detected")
+        artifact.data = copied.to_executorch(plan.recipe.executorch_backend_config)
     return artifact

@@ -1,7 +1,7 @@
 """What an export has repaired or has to warn of, for the log and for the reports."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from torch.export import ExportedProgram
@@ -59,11 +59,13 @@ class Findings:
     def allow(self, fault: Fault) -> bool:
         return self._obstacle(fault) is None
 
-    def to_repair(self, fault: Fault, places: Collection[Node]) -> list[Node]:
+    def to_repair(
+        self, fault: Fault, places: Collection[Node], name: Callable[[Node], str] = layer_name
+    ) -> list[Node]:
         """Report `fault` at `places`, if there are any, and return those to repair."""
         if not places:
             return []
-        names = list(dict.fromkeys(map(layer_name, places)))
+        names = list(dict.fromkeys(map(name, places)))
         unlisted = len(names[_LISTED_LAYERS:])
         where = ", ".join(names[:_LISTED_LAYERS]) + (f" and {unlisted} more" if unlisted else "")
         opening = f"{fault.kind} in {where} of method {self._method!r}: {fault.harm}"

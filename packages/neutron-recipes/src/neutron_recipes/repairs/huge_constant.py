@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch.fx import GraphModule, Node
 
-from neutron_recipes.graph.editing import add_call
+from neutron_recipes.graph.editing import add_call, stored_value
 from neutron_recipes.graph.operators import calls
 from neutron_recipes.repairs import annotations
 from neutron_recipes.repairs.findings import Fault, Findings
@@ -44,18 +44,31 @@ def repair(graph: GraphModule, findings: Findings, survey: Survey) -> None:
 
 def _limits(node: Node, survey: Survey) -> Iterator[tuple[int, float]]:
     """The position of each argument that is a huge mask, and the value that would do."""
-    roles = _roles(node)
-    if not roles or not _is_saturated(node):
-        return
-    for position, other, sign in roles:
-        scores = _scores(node.args[other], survey)
-        limit = scores.span + _MARGIN
-        mask = _range(node.args[position], survey)
-        depth = 0.0 if mask is None else -mask.low if sign < 0 else mask.high
-        rest = 0.0 if mask is None else mask.span - depth
-        # A mask has one huge side. An operand that is wide on both is a signal.
-        if depth > _TOLERATED_RATIO * limit and not rest > limit:
+    for position, other, sign in _roles(node):
+        mask = node.args[position]
+        if not _may_be_a_mask(mask, node):
+            continue
+        limit = _scores(node.args[other], survey).span + _MARGIN
+        values = _range(mask, survey) or Range(0, 0)
+        depth = -values.low if sign < 0 else values.high
+        if depth > _TOLERATED_RATIO * limit and _has_two_levels(mask, limit, depth, survey):
             yield position, sign * limit
+
+
+def _may_be_a_mask(mask: object, user: Node) -> bool:
+    """Without the samples, so that a residual sum does not pay for a look at them."""
+    constant = torch.tensor(mask) if isinstance(mask, (int, float)) else stored_value(mask)
+    if constant is not None:
+        is_huge = bool((constant.float().abs() > _TOLERATED_RATIO * _MARGIN).any())
+        return is_huge and _ends_in(user, _SATURATING)
+    return isinstance(mask, Node) and _ends_in(user, ("softmax",))
+
+
+def _has_two_levels(mask: object, limit: float, depth: float, survey: Survey) -> bool:
+    """Small and huge. With values between the two it is a signal, which clamping would change."""
+    return not isinstance(mask, Node) or survey.always(
+        mask, lambda value: ((value.abs() <= limit) | (value.abs() >= depth / 4)).all()
+    )
 
 
 def _roles(node: Node) -> list[tuple[int, int, int]]:
@@ -71,9 +84,9 @@ def _roles(node: Node) -> list[tuple[int, int, int]]:
     return [(3, 0, -1)] if calls(node, "pad") and len(node.args) == 4 else []
 
 
-def _is_saturated(node: Node) -> bool:
+def _ends_in(node: Node, operators: tuple[str, ...]) -> bool:
     return all(
-        calls(user, *_SATURATING) or (calls(user, *_PASSING) and _is_saturated(user))
+        calls(user, *operators) or (calls(user, *_PASSING) and _ends_in(user, operators))
         for user in node.users
     )
 

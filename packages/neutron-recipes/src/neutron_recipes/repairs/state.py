@@ -40,6 +40,8 @@ def repair(program: ExportedProgram, findings: Findings) -> None:
         if signature.inputs_to_buffers.get(node.name) in changing
         and not node.meta.get("et_init_buffer")
     ]
-    for node in findings.to_repair(FAULT, unstored):
+    for node in findings.to_repair(
+        FAULT, unstored, lambda each: repr(signature.inputs_to_buffers[each.name])
+    ):
         # As ExecuTorch's `InitializedMutableBufferPass` does.
         node.meta["et_init_buffer"] = True

@@ -45,6 +45,22 @@ class Survey:
         """None if it depends on the inputs and there are no samples, as with a `train_fn`."""
         return self._ranges.get(node)
 
+    def always(self, node: Node, condition: Callable[[torch.Tensor], object]) -> bool:
+        """Whether `condition` holds for every value of a node that has a range."""
+        verdicts = []
+
+        def judge(each: Node, value: torch.Tensor) -> None:
+            if each is node:
+                verdicts.append(bool(condition(value)))
+
+        for sample in self._samples() or [self._ones()]:
+            run_watched(self._graph, sample, judge)
+        return all(verdicts)
+
+    def _ones(self) -> Sample:
+        traced = (node.meta["val"] for node in self._graph.graph.find_nodes(op="placeholder"))
+        return tuple(torch.ones(list(map(int, each.shape)), dtype=each.dtype) for each in traced)
+
     @functools.cached_property
     def _ranges(self) -> dict[Node, Range]:
         ranges: dict[Node, Range] = {}
@@ -59,8 +75,6 @@ class Survey:
                 run_watched(self._graph, sample, widen)
             return ranges
         inputs = self._graph.graph.find_nodes(op="placeholder")
-        traced = [node.meta["val"] for node in inputs]
-        ones = [torch.ones(list(map(int, each.shape)), dtype=each.dtype) for each in traced]
-        run_watched(self._graph, ones, widen)
+        run_watched(self._graph, self._ones(), widen)
         varying = dependents([*inputs, *state_of(self._graph)])
         return {node: each for node, each in ranges.items() if node not in varying}

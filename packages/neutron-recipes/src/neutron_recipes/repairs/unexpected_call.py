@@ -1,5 +1,6 @@
 """Ordinary calls that crash ExecuTorch's or torchao's passes. Each has an equal that does not."""
 
+import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -68,6 +69,28 @@ def _number_as_tensor(node: Node) -> None:
     node.update_arg(1, add_constant(node, "_number", number))
 
 
+def _mixes_types(node: Node, _: NXPRecipeType) -> bool:
+    """A number takes the tensor's type, so `mask * 0.5` multiplies by True, or by 0."""
+    is_arithmetic = node.target in (
+        aten.add.Tensor,
+        aten.sub.Tensor,
+        aten.mul.Tensor,
+    ) and _is_float(node)
+    return is_arithmetic and not any(map(_is_float, node.all_input_nodes))
+
+
+def _convert_first(node: Node) -> None:
+    for source in itertools.filterfalse(_is_float, node.all_input_nodes):
+        node.replace_input_with(
+            source, add_call(node, aten.to.dtype, source, node.meta["val"].dtype)
+        )
+
+
+def _is_float(node: Node) -> bool:
+    value = node.meta.get("val")
+    return not isinstance(value, torch.Tensor) or value.is_floating_point()
+
+
 def _splits_and_drops_a_part(node: Node, _: NXPRecipeType) -> bool:
     if not calls(node, "split", "split_with_sizes"):
         return False
@@ -115,6 +138,7 @@ _CASES = (
     _Case(_pools_without_stride, _give_stride),
     _Case(_is_fused_sigmoid_in_place, _out_of_place),
     _Case(_adds_number_to_linear, _number_as_tensor),
+    _Case(_mixes_types, _convert_first),
     _Case(_splits_and_drops_a_part, _as_slices),
     _Case(_folds_without_statistics, _keep_apart),
     _Case(_trains_without_weights, _give_neutral_weights),
