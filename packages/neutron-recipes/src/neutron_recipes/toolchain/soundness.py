@@ -5,11 +5,13 @@ from typing import Any
 from executorch.backends.nxp.backend.ir.lib.tflite.Model import Model
 from executorch.backends.nxp.backend.ir.lib.tflite.TensorType import TensorType
 
+from neutron_recipes.errors import ModelError
+
 _ABSENT_OPERAND = -1
 
 
 def check_graph(tflite_model: bytes) -> None:
-    """Raise `ValueError` unless each tensor is written once, before it is read, and has a scale."""
+    """Raise `ModelError` unless each tensor is written once, before it is read, and has a scale."""
     model = Model.GetRootAs(tflite_model, 0)
     graph = model.Subgraphs(0)
     tensors = [graph.Tensors(index) for index in range(graph.TensorsLength())]
@@ -20,7 +22,7 @@ def check_graph(tflite_model: bytes) -> None:
 
     def refuse(index: int, problem: str) -> None:
         name = tensors[index].Name().decode(errors="replace")
-        raise ValueError(f"ExecuTorch made a broken TFLite graph: tensor {name!r} {problem}.")
+        raise ModelError(f"ExecuTorch made a broken TFLite graph: tensor {name!r} {problem}.")
 
     def read(owner: Any, side: str) -> None:
         for index in _indices(owner, side):
