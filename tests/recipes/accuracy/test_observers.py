@@ -22,10 +22,13 @@ def range_of(kind, samples):
     return float(observer.min_val), float(observer.max_val)
 
 
-def test_percentile_wins_back_what_a_wild_value_loses(plain):
+def test_percentile_wins_back_what_a_wild_value_loses(plain, caplog):
     model, calibration, test = hard_cases.with_wild_value(plain)
     assert accuracy(quantized(model, calibration), *test) < 75
-    mended = quantized(model, calibration, observer="percentile")
+    caplog.clear()
+    # First, where the export's own check meets it.
+    mended = quantized(model, calibration.roll(-5, 0), observer="percentile")
+    assert not caplog.messages
     assert accuracy(mended, *test) >= accuracy(model, *test) - 1
 
 

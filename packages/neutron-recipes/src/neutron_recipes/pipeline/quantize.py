@@ -112,7 +112,7 @@ def quantize(plan: Plan, job: Job) -> GraphModule:
         qat.before_conversion(graph)
     graph = steps.convert(graph, findings, is_qat=is_qat)
     graph = run_graph_passes("post_convert_passes", others.post_convert_passes, graph)
-    lost_signal.check(reference, graph, feed.seen, findings)
+    lost_signal.check(reference, graph, remedies.unclipped(feed.seen), findings)
     return graph
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from torch.fx import GraphModule
 
+from neutron_recipes.data.samples import Sample
 from neutron_recipes.errors import ConfigError
 from neutron_recipes.options.config import NeutronRecipeConfig
 from neutron_recipes.quantization import bias_correction, equalization, keep_float, observers
@@ -52,3 +53,11 @@ class Remedies:
                 watchers.enter_context(bias_correction.correcting(prepared))
             yield
         observers.narrow(prepared)
+
+    def unclipped(self, samples: list[Sample]) -> list[Sample]:
+        """Without the farthest one, if clipping such samples is what was asked for."""
+        if self._config.observer != "percentile" or len(samples) < 2:
+            return samples
+        return sorted(samples, key=lambda sample: max(float(t.double().norm()) for t in sample))[
+            :-1
+        ]
