@@ -21,7 +21,7 @@ from neutron_recipes.lowering.cpu_reasons import barred_nodes, record_verdicts
 from neutron_recipes.lowering.delegates import NeutronPendingBackend
 from neutron_recipes.options.config import NeutronRecipeConfig
 from neutron_recipes.options.exclusions import Exclusion, log_surprises
-from neutron_recipes.repairs import excluded_permute, shared_dequantize
+from neutron_recipes.repairs import excluded_permute, shared_dequantize, unequal_scales
 from neutron_recipes.repairs.findings import Findings
 from neutron_recipes.toolchain.compiler import BOARD_BACKEND_ID, HOST_BACKEND_ID
 
@@ -127,6 +127,8 @@ class MethodPartitioner(Partitioner):
         devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()  # type: ignore[no-untyped-call]
         with torch.random.fork_rng(devices=devices):
             result = self._neutron.partition(exported_program)
+            while unequal_scales.repair(exported_program, self._findings):
+                result = self._neutron.partition(exported_program)
         shared_dequantize.repair(result.tagged_exported_program, self._findings)
         record_verdicts(result.tagged_exported_program, self._neutron, excluded)
         for tag, spec in result.partition_tags.items():

@@ -1,0 +1,42 @@
+"""The partitioner takes operators that only move values even where their scale changes.
+
+`moved_range` and `copied_range` prevent the usual cases. This takes the rest.
+"""
+
+from executorch.backends.nxp.neutron_partitioner import NXP_DELEGATION_TAG, NXP_DO_NOT_DELEGATE
+from torch.export import ExportedProgram
+from torch.fx import Node
+
+from neutron_recipes.graph.operators import calls, is_static_dequantize, is_static_quantize
+from neutron_recipes.repairs.findings import Fault, Findings
+
+FAULT = Fault(
+    "unequal_scales",
+    harm="it would change the scale of values that it only moves, which fails in the converter.",
+    repair="It runs on the CPU.",
+    has_old_bytes=False,
+)
+
+_MOVING = (
+    *("view_copy", "slice_copy", "constant_pad_nd", "pad", "clone", "_clone_dim_order"),
+    *("upsample_nearest2d", "upsample_bilinear2d"),
+)
+
+
+def repair(tagged: ExportedProgram, findings: Findings) -> bool:
+    """Whether the program has lost its tags, and has to be partitioned again."""
+    barred = findings.to_repair(FAULT, list(filter(_changes_scale, tagged.graph.nodes)))
+    for node in barred:
+        node.meta[NXP_DO_NOT_DELEGATE] = True
+    for node in tagged.graph.nodes if barred else ():
+        node.meta.pop(NXP_DELEGATION_TAG, None)
+    return bool(barred)
+
+
+def _changes_scale(node: Node) -> bool:
+    if NXP_DELEGATION_TAG not in node.meta or not calls(node, *_MOVING):
+        return False
+    source = node.all_input_nodes[0]
+    return is_static_dequantize(source) and any(
+        is_static_quantize(user) and user.args[1:3] != source.args[1:3] for user in node.users
+    )
