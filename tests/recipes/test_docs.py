@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+import neutron_recipes
+
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -27,4 +29,11 @@ def test_links_lead_somewhere(page):
         assert linked.exists(), target
         if anchor:
             headings = re.findall(r"^#+ (.*)$", linked.read_text(), re.MULTILINE)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            # As GitHub makes them.
+            plain = (re.sub(r"[^\w -]", "", heading.lower()) for heading in headings)
+            assert anchor in [heading.replace(" ", "-") for heading in plain]
+
+
+def test_every_public_name_is_in_the_reference():
+    listed = re.findall(r"`(\w+)", (ROOT / "docs" / "api.md").read_text())
+    assert set(neutron_recipes.__all__) <= set(listed)
