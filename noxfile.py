@@ -20,6 +20,7 @@ BENCHMARKS = {
     "export": ("1.6", [], ["export_speed"]),
     "data": ("1.6", [], ["data_memory"]),
     "migrate": ("1.5", [], ["migrate_speed"]),
+    "coverage": ("1.6", ["vision"], ["npu_coverage"]),
 }
 BOTH_VERSIONS = nox.parametrize("executorch", ["1.6", "1.5"], ids=["1.6", "1.5"])
 
@@ -31,6 +32,13 @@ def install(session: nox.Session, *packages: str, groups: Sequence[str]) -> None
 
 def install_all(session: nox.Session, *groups: str, executorch: str = "1.6") -> None:
     install(session, RECIPES, LEGACY, MIGRATE, groups=[f"executorch-{executorch}", *groups])
+
+
+def install_cortex_m(session: nox.Session, executorch: str = "1.6") -> None:
+    """The extra holds NumPy down. One version gets its pins, and the other the newest NumPy."""
+    project = nox.project.load_toml("packages/neutron-recipes/pyproject.toml")["project"]
+    options = ["--no-deps"] if executorch == "1.6" else []
+    session.install(*options, *project["optional-dependencies"]["cortex-m"])
 
 
 def pytest(session: nox.Session, *arguments: str) -> None:
@@ -65,6 +73,7 @@ def migrate(session: nox.Session) -> None:
 def recipes(session: nox.Session, executorch: str) -> None:
     """Test neutron-recipes, and the examples in the docs."""
     install_all(session, "export", executorch=executorch)
+    install_cortex_m(session, executorch)
     pytest(session, "tests/recipes")
 
 
@@ -112,6 +121,7 @@ def parity(session: nox.Session, executorch: str) -> None:
 def slow(session: nox.Session, executorch: str) -> None:
     """Run the other long tests."""
     install_all(session, "export", "slow", executorch=executorch)
+    install_cortex_m(session, executorch)
     pytest(session, "-m", "slow", "--ignore=tests/recipes/test_parity.py", "--ignore=tests/dist")
 
 
@@ -126,6 +136,7 @@ def browser(session: nox.Session) -> None:
 def coverage(session: nox.Session) -> None:
     """Measure the branch coverage of the default tests."""
     install_all(session, "export")
+    install_cortex_m(session)
     pytest(session, "--cov", "--cov-report=term-missing:skip-covered")
 
 
@@ -135,6 +146,8 @@ def bench(session: nox.Session, name: str) -> None:
     """Measure speed, memory and accuracy against their baselines."""
     executorch, groups, scripts = BENCHMARKS[name]
     install_all(session, "bench", *groups, executorch=executorch)
+    if name == "coverage":
+        install_cortex_m(session, executorch)
     helpers = {"PYTHONPATH": os.pathsep.join(["tests", "examples"])}
     for script in scripts:
         session.run("python", f"benchmarks/{script}.py", *session.posargs, env=helpers)

@@ -60,7 +60,8 @@ def test_failed_checks_keep_the_old_program_and_write_the_report(command):
     assert (status, Path("out.pte").read_text()) == (1, "old")
     assert re.search("warning: .* method 'forward'.* on random noise", err)
     assert re.search("Warning: .* method 'forward'.* on random noise", out)
-    assert "CPU: aten.sin.default (nets.py:16): no Neutron converter" in out
+    assert "CPU: sin: 1 operator (portable float)" in out
+    assert "aten.sin.default (nets.py:16): no Neutron converter" in out
     assert "--require-npu failed: 1 operator stayed on the CPU." in out
     assert "--min-sqnr failed" in out
     assert re.search(r"warning: The program is far from the float model.* lost at \S+", err)

@@ -77,7 +77,8 @@ def test_the_summary_stays_short_and_shows_refused_arguments():
         *("op0", "aten.mean.dim", None, "pool", None, "dim=[0]", None, ()),
         *(CpuReason.UNSUPPORTED, "", None),
     )
-    methods = {"forward": MethodReport(None, explanation_with(*[refused] * 50), None)}
+    layers = (dataclasses.replace(refused, id=f"op{n}", module=f"pool{n}") for n in range(50))
+    methods = {"forward": MethodReport(None, explanation_with(*layers), None)}
     report = Report("", "", {}, {}, None, PteFile(1, ""), methods)
     summary = summarize(report, ARGUMENTS, is_written=True)
     assert summary.count("aten.mean.dim in pool") == summary.count("dim=[0]") == 8

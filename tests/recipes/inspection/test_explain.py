@@ -98,7 +98,7 @@ def test_quantization_off_the_boundary_is_work_for_the_cpu():
 
 def test_the_text_describes_each_partition():
     text = str(explain(subjects.residual().program))
-    assert text.startswith("forward: 5 of 6 operators on the NPU, in 2 partitions\n")
+    assert text.startswith("forward: 5 of 6 operators on the NPU, in 2 partitions, with 100% of")
     assert "1,216 bytes of weights" in text
     assert "in:  int8[1, 4, 8, 8] contiguous, scale " in text
     assert "On the CPU" not in str(explain(subjects.channels_last().program))

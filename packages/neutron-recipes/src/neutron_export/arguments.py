@@ -26,6 +26,7 @@ SWITCHES = {
     "fetch_constants_to_sram": (False, "have the NPU prefetch weights from flash"),
     "dump_kernel_selection_code": (False, "write _kernel_selection.c to the working directory"),
     "keep_old_bytes": (False, "give the old pipeline's bytes, and only warn where they are wrong"),
+    "npu_rewrites": (False, "turn operators into equal ones that the NPU takes"),
     "use_profiling": (False, "compile with profiling, and write an .etrecord beside the output"),
     "equalize": (False, "even out the channels between layers, for accuracy"),
     "correct_bias": (False, "take the mean error of each layer's weights out of its bias"),
@@ -226,6 +227,12 @@ def _add_lowering(parser: argparse.ArgumentParser) -> None:
         action="append",
         help="keep an operator, such as aten::convolution, on the CPU; may be repeated",
     )
+    add(
+        "--cpu-kernels",
+        choices=("portable", "cortex-m"),
+        default="portable",
+        help="cortex-m for int8 CMSIS-NN kernels on the CPU (default: %(default)s)",
+    )
     add("--xnnpack", action="store_true", help="give XNNPACK the operators that Neutron leaves")
     add(
         "--allow-no-op-partitions",
@@ -303,6 +310,8 @@ def _conflicts(arguments: argparse.Namespace) -> Iterator[str]:
         yield f"--train-fn needs a QAT recipe, not {arguments.recipe}"
     if arguments.train_fn and arguments.random_calibration:
         yield "--train-fn takes the place of calibration: drop --random-calibration"
+    if arguments.xnnpack and arguments.cpu_kernels == "cortex-m":
+        yield "--xnnpack is not allowed with --cpu-kernels cortex-m: it does not run on a Cortex-M"
     if arguments.require_npu and arguments.recipe.endswith("no-delegate"):
         yield f"--require-npu cannot hold for {arguments.recipe}, which delegates nothing"
     if arguments.no_verify and (arguments.min_sqnr is not None or arguments.verify_data):

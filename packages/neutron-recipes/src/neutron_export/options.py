@@ -30,6 +30,7 @@ def make_config(arguments: Namespace, methods: Sequence[LoadedMethod]) -> Neutro
         _by_method(methods, lambda method: method.specs),
         target=arguments.target,
         operators_not_to_delegate=arguments.exclude,
+        cpu_kernels=arguments.cpu_kernels,
         intermediates_dir=arguments.intermediates_dir,
         get_quantizer_fn=arguments.quantizer_fn and load_object(arguments.quantizer_fn),
         train_fn=_by_method(methods, _train_fn),

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from neutron_recipes import Check, CpuReason, Explanation, Report, Verification
 from neutron_recipes.programs.description import KINDS
 
-_LISTED_OPERATORS = 8
+_LISTED_LAYERS = 8
 _KINDS = {"sdk": KINDS["board"], "host": KINDS["host"], None: KINDS["cpu"]}
 
 
@@ -15,8 +15,10 @@ def summarize(report: Report, arguments: Namespace, *, is_written: bool) -> str:
     for method in report.methods.values():
         explanation = method.explanation
         lines.append(str(explanation) if arguments.explain else explanation.summary())
-        if not arguments.explain and not arguments.recipe.endswith("no-delegate"):
-            lines += _cpu_operators(explanation)
+        if not arguments.explain:
+            lines += _cpu_layers(
+                explanation, delegates=not arguments.recipe.endswith("no-delegate")
+            )
         lines += [
             f"  {each}" if each.repaired else f"  Warning: {each}" for each in method.findings
         ]
@@ -53,10 +55,17 @@ def poor_accuracy(verification: Verification) -> str:
     )
 
 
-def _cpu_operators(explanation: Explanation) -> Iterator[str]:
-    for operator in explanation.cpu_operators[:_LISTED_OPERATORS]:
-        yield f"  CPU: {operator}"
-        if operator.reason == CpuReason.UNSUPPORTED:
-            yield f"       {operator.arguments}"
-    if unlisted := len(explanation.cpu_operators[_LISTED_OPERATORS:]):
+def _cpu_layers(explanation: Explanation, *, delegates: bool) -> Iterator[str]:
+    """Without the NPU, only those that missed a Cortex-M kernel are news."""
+    layers = [each for each in explanation.cpu_layers if delegates or each.float_reason]
+    for layer in layers[:_LISTED_LAYERS]:
+        yield f"  CPU: {layer}"
+        yield f"       {layer.cause}"
+        if layer.cause.reason == CpuReason.UNSUPPORTED:
+            yield f"       {layer.cause.arguments}"
+        if layer.float_reason:
+            yield f"       It stays float. {layer.float_reason}"
+    if unlisted := len(layers[_LISTED_LAYERS:]):
         yield f"  and {unlisted} more, which --explain and --report list"
+    if explanation.advice:
+        yield f"  {explanation.advice}"

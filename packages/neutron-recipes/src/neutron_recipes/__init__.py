@@ -38,11 +38,18 @@ from neutron_recipes.inputs.spec import (
 )
 from neutron_recipes.inspection.accuracy import Accuracy, ClassAccuracy
 from neutron_recipes.inspection.explain import explain
-from neutron_recipes.inspection.explanation import CpuOperator, Explanation, Operator, Partition
+from neutron_recipes.inspection.explanation import (
+    CpuLayer,
+    CpuOperator,
+    Explanation,
+    Operator,
+    Partition,
+)
 from neutron_recipes.inspection.layers import LayerError
 from neutron_recipes.inspection.simulate import Simulator, simulate
 from neutron_recipes.inspection.verify import OutputError, Verification, verify
 from neutron_recipes.lowering.cpu_reasons import CpuReason
+from neutron_recipes.lowering.kernel_kinds import KernelKind
 from neutron_recipes.options.config import NeutronRecipeConfig
 from neutron_recipes.options.recipe_type import NXPRecipeType
 from neutron_recipes.outputs.firmware import Firmware, create_firmware, write_firmware
@@ -77,6 +84,7 @@ __all__ = [
     "CompilerError",
     "ConfigError",
     "ConfigTypeError",
+    "CpuLayer",
     "CpuOperator",
     "CpuReason",
     "DataFiles",
@@ -90,6 +98,7 @@ __all__ = [
     "HostProgramWarning",
     "InputSpecError",
     "InputSpecLike",
+    "KernelKind",
     "LayerError",
     "MemoryBudget",
     "MissingConfigError",

@@ -46,7 +46,7 @@ def add_constant(user: Node, stem: str, value: torch.Tensor) -> Node:
     first_call = next(each for each in module.graph.nodes if each.op != "placeholder")
     with module.graph.inserting_before(first_call):
         node = module.graph.get_attr(name)
-    node.meta["val"] = _fake_mode(user).from_tensor(value, static_shapes=True)
+    node.meta["val"] = fake_mode(user).from_tensor(value, static_shapes=True)
     return node
 
 
@@ -63,7 +63,7 @@ def add_call(before: Node, target: Callable[..., Any], *args: Any, **kwargs: Any
     """A call that counts as part of the layer that `before` belongs to."""
     with before.graph.inserting_before(before):
         node = before.graph.call_function(target, args, kwargs)
-    mode = _fake_mode(before)
+    mode = fake_mode(before)
 
     def traced(argument: Node) -> Any:
         # ExecuTorch's passes leave values of other modes.
@@ -94,6 +94,6 @@ def shape_of(node: Node) -> Sequence[int]:
     return tuple(node.meta["val"].shape)
 
 
-def _fake_mode(node: Node) -> Any:
+def fake_mode(node: Node) -> Any:
     values = (each.meta.get("val") for each in node.graph.nodes)
     return next(each.fake_mode for each in values if hasattr(each, "fake_mode"))

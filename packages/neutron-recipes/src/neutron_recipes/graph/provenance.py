@@ -24,6 +24,13 @@ def module_path(node: Node) -> str:
     return str(stack[-1][0]) if stack else ""
 
 
+def torch_module_type(node: Node) -> str | None:
+    """Such as `nn.GRU`, if the module at `module_path` is one of torch's own."""
+    stack = list((node.meta.get("nn_module_stack") or {}).values())
+    package, _, name = str(stack[-1][1]).rpartition(".") if stack else ("", "", "")
+    return f"nn.{name}" if package.startswith("torch.nn.") else None
+
+
 def source_line(node: Node) -> str | None:
     """The innermost `file:line` outside torch, relative to the working directory if inside it."""
     for file, line in reversed(_FRAME.findall(node.meta.get("stack_trace") or "")):

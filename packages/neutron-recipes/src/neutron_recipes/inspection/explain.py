@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
+from executorch.exir import memory
 from executorch.exir.lowered_backend_module import LoweredBackendModule
 from torch.fx import Node
 
@@ -12,17 +13,20 @@ from neutron_recipes.graph import provenance
 from neutron_recipes.graph.io import user_inputs, user_outputs
 from neutron_recipes.graph.operators import (
     argument_names,
+    calls,
     converts_type,
     is_quantize,
     operator_name,
 )
 from neutron_recipes.graph.preserved_ops import PRESERVED_OPS
 from neutron_recipes.inspection.explanation import CpuOperator, Explanation, Operator, Partition
+from neutron_recipes.inspection.workload import multiply_accumulates
 from neutron_recipes.lowering.cpu_reasons import (
     CpuReason,
     Verdict,
     recorded_verdict,
 )
+from neutron_recipes.lowering.kernel_kinds import KernelKind, float_reason, kernel_kind
 from neutron_recipes.options.recipe_type import NXPRecipeType
 from neutron_recipes.programs.dataflow import Dataflow, Step
 from neutron_recipes.programs.method import (
@@ -35,6 +39,7 @@ from neutron_recipes.programs.method import (
     stored_tensors,
 )
 from neutron_recipes.repairs.findings import findings_of
+from neutron_recipes.rewrites.marks import is_rescaled_needlessly, is_rewritable
 from neutron_recipes.toolchain.compiler import payload_of
 from neutron_recipes.toolchain.host_backend import partition_tag
 
@@ -83,7 +88,8 @@ def explain(
 
 def step_ids(flow: Dataflow) -> dict[Step, str]:
     """Name the inputs and the steps that count as operators."""
-    operators = (step for step in flow.steps if not step.is_conversion or _is_stray(step, flow))
+    steps = (step for step in flow.steps if step.node.target is not memory.alloc)
+    operators = (step for step in steps if not step.is_conversion or _is_stray(step, flow))
     return {
         **{step: f"input{index}" for index, step in enumerate(flow.inputs)},
         **{step: f"op{index}" for index, step in enumerate(operators)},
@@ -122,6 +128,8 @@ def _operator(step: Step, ids: dict[Step, str]) -> Operator:
         arguments=_arguments(node),
         shape=tuple(map(int, first.shape)) if isinstance(first, torch.Tensor) else None,
         inputs=_nearest_ids(step.inputs, ids),
+        module_type=provenance.torch_module_type(node),
+        multiply_accumulates=multiply_accumulates(node),
     )
 
 
@@ -129,7 +137,7 @@ def _cpu_operator(step: Step, operator: Operator, unjudged: Verdict) -> CpuOpera
     verdict = recorded_verdict(step.node)
     detail = ""
     if verdict is None:
-        is_alone = step.is_conversion and "cluster" not in step.node.meta
+        is_alone = _only_converts(step) and "cluster" not in step.node.meta
         verdict = _STRAY_CONVERSION if is_alone and unjudged is _NOT_JUDGED else unjudged
     elif verdict.reason != CpuReason.EXCLUDED and _is_part_of_preserved(operator):
         detail = f" It is a part of {operator.captured_as}, which Neutron did not take as a whole."
@@ -138,7 +146,22 @@ def _cpu_operator(step: Step, operator: Operator, unjudged: Verdict) -> CpuOpera
         reason=verdict.reason,
         detail=verdict.detail + detail,
         backend=None if step.delegate is None else step.delegate.backend_id,
+        kernel=kernel_kind(step.node) if step.delegate is None else KernelKind.DELEGATE,
+        float_reason=float_reason(step.node),
+        is_rewritable=verdict.reason != CpuReason.EXCLUDED and _is_rewritable(step),
     )
+
+
+def _only_converts(step: Step) -> bool:
+    """With Cortex-M kernels, a change of scale is a table that no layer asked for."""
+    is_table = calls(step.node, "quantized_activation")
+    return step.is_conversion or (is_table and not provenance.captured_operator(step.node))
+
+
+def _is_rewritable(step: Step) -> bool:
+    if _only_converts(step):
+        return any(is_rescaled_needlessly(each.node) for each in step.consumers())
+    return is_rewritable(step.node)
 
 
 def _is_part_of_preserved(operator: Operator) -> bool:

@@ -1,8 +1,12 @@
 """What `explain` returns."""
 
-from dataclasses import dataclass
+import math
+from collections import Counter
+from dataclasses import KW_ONLY, dataclass
 
+from neutron_recipes.graph.operators import short_name
 from neutron_recipes.lowering.cpu_reasons import CpuReason
+from neutron_recipes.lowering.kernel_kinds import KernelKind
 from neutron_recipes.programs.method import TensorInfo
 from neutron_recipes.repairs.findings import Finding
 
@@ -15,6 +19,13 @@ REASON_LABELS = {
     CpuReason.REFUSED_PARTITION: "refused in its partition",
     CpuReason.UNKNOWN: "unknown",
 }
+# What decomposition and lowering put around the operator that does a layer's work.
+_PLUMBING = (
+    *("_to_dim_order_copy", "_clone_dim_order", "view_copy", "permute_copy", "transpose"),
+    *("expand_copy", "squeeze_copy", "unsqueeze_copy", "select_copy", "full", "scalar_tensor"),
+)
+_CONVERSION = "a change of scale or type"
+_LISTED_LAYERS = 3
 
 
 @dataclass(frozen=True)
@@ -30,6 +41,8 @@ class Operator:
         arguments: Its arguments, with a type and shape for each tensor.
         shape: The shape of its first result.
         inputs: The ids of the operators and inputs (`input0`) that feed it.
+        module_type: Such as `nn.GRU`, if `module` is one of torch's own.
+        multiply_accumulates: In one run, for a convolution or a matrix product; else 0.
     """
 
     id: str
@@ -40,6 +53,9 @@ class Operator:
     arguments: str
     shape: tuple[int, ...] | None
     inputs: tuple[str, ...]
+    _: KW_ONLY
+    module_type: str | None = None
+    multiply_accumulates: int = 0
 
     def __str__(self) -> str:
         module = f" in {self.module}" if self.module else ""
@@ -48,15 +64,80 @@ class Operator:
 
 @dataclass(frozen=True)
 class CpuOperator(Operator):
-    """An operator that is not on the NPU. `backend` names another delegate that has taken it."""
+    """An operator that is not on the NPU. `reason` and `detail` say why.
+
+    Attributes:
+        backend: Another delegate that has taken it.
+        float_reason: Why it has no Cortex-M kernel, where those were asked for.
+        is_rewritable: Whether `npu_rewrites`, which was off, has a rule for it.
+    """
 
     reason: CpuReason
     detail: str
     backend: str | None
+    _: KW_ONLY
+    kernel: KernelKind = KernelKind.PORTABLE_FLOAT
+    float_reason: str | None = None
+    is_rewritable: bool = False
 
     def __str__(self) -> str:
         backend = f", run by {self.backend}" if self.backend else ""
         return f"{super().__str__()}{backend}: {REASON_LABELS[self.reason]}"
+
+
+@dataclass(frozen=True)
+class CpuLayer:
+    """The CPU's operators that came from one of torch's modules, or from one call in the model."""
+
+    operators: tuple[CpuOperator, ...]
+
+    @property
+    def name(self) -> str:
+        """Such as `gru (nn.GRU)`, or `hardsigmoid in se.gate`."""
+        first = self.cause
+        call = _call(first)
+        others = {_call(each) for each in self.operators if not _is_unclaimed(each)} - {call}
+        if first.module_type and (others or call == first.module.rpartition(".")[2]):
+            return f"{first.module} ({first.module_type})" if first.module else first.module_type
+        return f"{call} in {first.module}" if first.module else call
+
+    @property
+    def source(self) -> str | None:
+        return self.cause.source
+
+    @property
+    def kernels(self) -> dict[str, int]:
+        """How many operators each kind of kernel, or each other backend, runs."""
+        return dict(Counter(each.backend or each.kernel.value for each in self.operators))
+
+    @property
+    def cause(self) -> CpuOperator:
+        """The operator that says best why the layer is here: others only follow from it."""
+        return min(
+            self.operators,
+            key=lambda each: (
+                _is_unclaimed(each),
+                each.reason in (CpuReason.UNKNOWN, CpuReason.NO_OP_PARTITION),
+                _is_plumbing(each),
+            ),
+        )
+
+    @property
+    def float_reason(self) -> str | None:
+        return self.cause.float_reason or next(
+            (each.float_reason for each in self.operators if each.float_reason), None
+        )
+
+    @property
+    def is_rewritable(self) -> bool:
+        return any(each.is_rewritable for each in self.operators)
+
+    def __str__(self) -> str:
+        kernels = self.kernels
+        kinds = [
+            f"{count:,} {kind}" if len(kernels) > 1 else kind for kind, count in kernels.items()
+        ]
+        return f"{self.name}: {counted(len(self.operators), 'operator')} ({', '.join(kinds)})"
 
 
 @dataclass(frozen=True)
@@ -95,11 +176,51 @@ class Explanation:
     def npu_operator_count(self) -> int:
         return sum(len(partition.operators) for partition in self.partitions)
 
+    @property
+    def float_operator_count(self) -> int:
+        """Those that portable kernels run in float."""
+        return sum(each.kernel == KernelKind.PORTABLE_FLOAT for each in self.cpu_operators)
+
+    @property
+    def npu_share(self) -> float | None:
+        """Of the multiply-accumulates, from 0 to 1. None for a method that has none."""
+        on_npu = sum(op.multiply_accumulates for each in self.partitions for op in each.operators)
+        total = on_npu + sum(each.multiply_accumulates for each in self.cpu_operators)
+        return on_npu / total if total else None
+
+    @property
+    def cpu_layers(self) -> tuple[CpuLayer, ...]:
+        """`cpu_operators` by the layer that they came from, in the order of execution."""
+        operators = self.cpu_operators
+        keys = {each.id: _layer_key(each) for each in operators if not _is_unclaimed(each)}
+        # The others join the layer that feeds them, or else the one that they feed.
+        for each in operators:
+            for name in filter(keys.__contains__, each.inputs):
+                keys.setdefault(each.id, keys[name])
+        for each in reversed(operators):
+            key = keys.setdefault(each.id, _layer_key(each))
+            for name in each.inputs:
+                keys.setdefault(name, key)
+        groups: dict[object, list[CpuOperator]] = {}
+        for each in operators:
+            groups.setdefault(keys[each.id], []).append(each)
+        return tuple(CpuLayer(tuple(each)) for each in groups.values())
+
+    @property
+    def advice(self) -> str | None:
+        """What `npu_rewrites` would do, if it was off and would help."""
+        names = list(dict.fromkeys(each.name for each in self.cpu_layers if each.is_rewritable))
+        unlisted = len(names[_LISTED_LAYERS:])
+        where = ", ".join(names[:_LISTED_LAYERS]) + (f" and {unlisted} more" if unlisted else "")
+        return f"npu_rewrites (--npu-rewrites) would take off the CPU: {where}." if names else None
+
     def summary(self) -> str:
         on_npu, partitions = self.npu_operator_count, len(self.partitions)
+        share = self.npu_share
+        work = "" if share is None else f", with {percent(share)} of the multiply-accumulates"
         return (
             f"{self.method}: {on_npu} of {counted(on_npu + len(self.cpu_operators), 'operator')} "
-            f"on the NPU, in {counted(partitions, 'partition')}"
+            f"on the NPU, in {counted(partitions, 'partition')}{work}"
         )
 
     def __str__(self) -> str:
@@ -113,9 +234,39 @@ class Explanation:
             lines += [f"  out: {each}" for each in partition.outputs]
         if self.cpu_operators:
             lines.append("On the CPU")
-        for each in self.cpu_operators:
-            lines += [f"  {each}", f"    {each.detail}", f"    Arguments: {each.arguments}"]
-        return "\n".join(lines)
+        for layer in self.cpu_layers:
+            cause = layer.cause
+            lines += [f"  {layer}", f"    {cause}", f"    {cause.detail}"]
+            lines += [f"    It stays float. {layer.float_reason}"] if layer.float_reason else []
+            lines.append(f"    Arguments: {cause.arguments}")
+        return "\n".join(filter(None, [*lines, self.advice]))
+
+
+def _call(operator: Operator) -> str:
+    """As the user wrote it."""
+    name = short_name(operator.captured_as or operator.operator)
+    converts = "quantize_per" in operator.operator or name == "quantized_activation"
+    return _CONVERSION if converts else name
+
+
+def _layer_key(operator: Operator) -> object:
+    if operator.module_type and _call(operator) != _CONVERSION:
+        return operator.module
+    return operator.module, _call(operator), operator.source
+
+
+def _is_unclaimed(operator: Operator) -> bool:
+    """Lowering has added it for the sake of a neighbour."""
+    return operator.source is None and not operator.module and _is_plumbing(operator)
+
+
+def _is_plumbing(operator: Operator) -> bool:
+    return short_name(operator.operator) in _PLUMBING
+
+
+def percent(share: float) -> str:
+    """Rounded down, so that 100% means all."""
+    return f"{math.floor(1000 * share) / 10:g}%"
 
 
 def counted(count: int, noun: str) -> str:

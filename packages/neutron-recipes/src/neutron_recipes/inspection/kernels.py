@@ -7,13 +7,13 @@ from typing import Any, TypeAlias
 import torch
 
 from neutron_recipes.errors import ModelError
+from neutron_recipes.upstream import cortex_m
 from neutron_recipes.upstream.pte import parameters_of
 
 # Takes the arguments as the file lists them, and returns the value of the last one.
 Kernel: TypeAlias = Callable[[Sequence[Any]], Any]
 
 _DEFINING_MODULES = {
-    "cortex_m": "executorch.backends.cortex_m.ops.operators",
     "dim_order_ops": "executorch.exir.passes.dim_order_ops_registry",
     "executorch_prim": "executorch.exir.passes.executorch_prim_ops_registry",
 }
@@ -38,6 +38,8 @@ def find_kernel(name: str) -> Kernel:
         return _RUNTIME_ONLY[name]
     namespace, _, rest = name.partition("::")
     base, _, overload = rest.partition(".")
+    if namespace == "cortex_m":
+        cortex_m.load()
     try:
         if namespace in _DEFINING_MODULES:
             importlib.import_module(_DEFINING_MODULES[namespace])

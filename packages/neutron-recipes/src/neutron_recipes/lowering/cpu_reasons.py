@@ -65,6 +65,12 @@ def recorded_verdict(node: Node) -> Verdict | None:
     return verdict if name == operator_name(node) else None
 
 
+def hand_on_verdict(old: Node, new: Node) -> None:
+    """For a CPU kernel that takes another's place."""
+    if verdict := recorded_verdict(old):
+        new.meta[_KEY] = (operator_name(new), verdict)
+
+
 class _Judge:
     """Asks the partitioner's questions again, in its order, and keeps the first refusal."""
 
@@ -80,8 +86,7 @@ class _Judge:
         self._no_op_clusters = {
             node.meta.get("cluster") for node in self._withdrawn if converts_type(node)
         }
-        # With an entry for every weight, so that ExecuTorch prints no warning a second time.
-        weights = {**program.state_dict, **(partitioner.post_quantization_state_dict or {})}
+        weights = partitioner.post_quantization_state_dict
         self._weights = EdgeProgramToIRConverter.map_inputs_to_parameters(program, weights)
 
     def verdict(self, node: Node) -> Verdict:

@@ -1,5 +1,6 @@
 """Sets up ExecuTorch's `NeutronPartitioner` for one method, and runs it."""
 
+import copy
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -123,14 +124,19 @@ class MethodPartitioner(Partitioner):
                 node.meta[NXP_DO_NOT_DELEGATE] = True
         excluded = barred_nodes(exported_program)
 
+        # It falls back on the program's fake weights in any case, but prints a line for each.
+        neutron = copy.copy(self._neutron)
+        known = neutron.post_quantization_state_dict or {}
+        neutron.post_quantization_state_dict = {**exported_program.state_dict, **known}
+
         # The partitioner's search for no-ops reseeds every device's generator.
         devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()  # type: ignore[no-untyped-call]
         with torch.random.fork_rng(devices=devices):
-            result = self._neutron.partition(exported_program)
+            result = neutron.partition(exported_program)
             while unequal_scales.repair(exported_program, self._findings):
-                result = self._neutron.partition(exported_program)
+                result = neutron.partition(exported_program)
         shared_dequantize.repair(result.tagged_exported_program, self._findings)
-        record_verdicts(result.tagged_exported_program, self._neutron, excluded)
+        record_verdicts(result.tagged_exported_program, neutron, excluded)
         for tag, spec in result.partition_tags.items():
             result.partition_tags[tag] = DelegationSpec(
                 NeutronPendingBackend.__name__, spec.compile_specs

@@ -22,6 +22,7 @@ from neutron_recipes.toolchain.discovery import Compiler
 T = TypeVar("T")
 TrainFn = Callable[[GraphModule], object]
 Observer = Literal["histogram", "minmax", "percentile", "mse"]
+CpuKernels = Literal["portable", "cortex-m"]
 
 _FLAGS = (
     "remove_quant_io_ops",
@@ -33,6 +34,7 @@ _FLAGS = (
     "keep_old_bytes",
     "equalize",
     "correct_bias",
+    "npu_rewrites",
 )
 _HOOK_LISTS = (
     "post_prepare_passes",
@@ -81,6 +83,8 @@ class NeutronRecipeConfig:
         equalize: Even out the channels between one layer and the next.
         correct_bias: Take the mean error of rounding each layer's weights out of its bias.
         keep_float: Module paths, or glob patterns of them, that stay float on the CPU.
+        npu_rewrites: Turn operators into equal ones that Neutron takes.
+        cpu_kernels: "portable", or "cortex-m" for int8 CMSIS-NN kernels on the CPU.
     """
 
     input_spec: InputSpecLike | Mapping[str, InputSpecLike]
@@ -112,6 +116,8 @@ class NeutronRecipeConfig:
     equalize: bool = False
     correct_bias: bool = False
     keep_float: Iterable[str] | Mapping[str, Iterable[str]] = ()
+    npu_rewrites: bool = False
+    cpu_kernels: CpuKernels = "portable"
 
     def __post_init__(self) -> None:
         # An iterator is read once here, so that the config serves any number of exports.
@@ -127,6 +133,7 @@ class NeutronRecipeConfig:
         self._check_toolchain()
         self._store("keep_float", _map_methods(self.keep_float, _as_layer_names))
         self._check_remedies()
+        self._check_placement()
 
     @functools.cached_property
     def input_specs(self) -> InputSpecs | dict[str, InputSpecs]:
@@ -144,6 +151,10 @@ class NeutronRecipeConfig:
         names = ("observer", "equalize", "correct_bias", "keep_float")
         values = {name: getattr(self, name) for name in names}
         return {name: value for name, value in values.items() if value and value != "histogram"}
+
+    def excludes(self, *operators: str) -> bool:
+        """Whether `operators_not_to_delegate` names one of these, such as `aten.mul.Tensor`."""
+        return any(each.names(name) for each in self.exclusions for name in operators)
 
     def input_spec_for(self, method: str = "forward") -> InputSpecs:
         """The specs of one method's inputs."""
@@ -210,6 +221,15 @@ class NeutronRecipeConfig:
             _check_type("intermediates_dir", self.intermediates_dir, str, os.PathLike)
             if not os.fspath(self.intermediates_dir):
                 raise ConfigError("intermediates_dir is an empty path. Name a folder, or use None.")
+
+    def _check_placement(self) -> None:
+        if self.cpu_kernels not in get_args(CpuKernels):
+            raise ConfigError(
+                f"cpu_kernels must be 'portable' or 'cortex-m'; got {self.cpu_kernels!r}."
+            )
+        if self.keep_old_bytes and (self.npu_rewrites or self.cpu_kernels != "portable"):
+            name = "npu_rewrites" if self.npu_rewrites else "cpu_kernels"
+            raise ConfigError(f"{name} would change the bytes that keep_old_bytes keeps.")
 
 
 def check_config(config: object) -> NeutronRecipeConfig:

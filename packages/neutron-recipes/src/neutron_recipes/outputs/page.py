@@ -2,7 +2,7 @@
 
 import jinja2
 
-from neutron_recipes.inspection.explanation import REASON_LABELS, counted
+from neutron_recipes.inspection.explanation import REASON_LABELS, counted, percent
 from neutron_recipes.inspection.metrics import POOR_SQNR_DB
 from neutron_recipes.outputs.drawing import ErrorPlot, GraphDrawing
 from neutron_recipes.outputs.trials import TrialPlot
@@ -23,6 +23,7 @@ def render_page(report: object) -> str:
         report=report,
         reason_labels=REASON_LABELS,
         counted=counted,
+        percent=percent,
         poor_sqnr_db=POOR_SQNR_DB,
         GraphDrawing=GraphDrawing,
         ErrorPlot=ErrorPlot,

@@ -56,6 +56,11 @@ def check_combination(plan: Plan) -> None:
             "The Neutron recipe must come first, or the other backend takes the NPU's operators. "
             "Write ExportRecipe.combine([neutron_recipe, other_recipe])."
         )
+    if plan.config.cpu_kernels == "cortex-m" and _has_xnnpack(partitioners):
+        raise CombinationError(
+            "cpu_kernels='cortex-m' cannot be combined with XNNPACK, which does not run on a "
+            "Cortex-M. Leave one of the two out."
+        )
     if quantization.train_fn is not None:
         raise CombinationError(
             "Another recipe has a train_fn, which would not run. Move it to NeutronRecipeConfig."
@@ -72,6 +77,12 @@ def check_combination(plan: Plan) -> None:
             "Another recipe transforms a copy of the model, so train_fn would not train your "
             "parameters. Set source_transform_in_place = True on that recipe."
         )
+
+
+def _has_xnnpack(partitioners: Any) -> bool:
+    lists = partitioners.values() if isinstance(partitioners, dict) else [partitioners]
+    specs = (getattr(each, "delegation_spec", None) for listed in lists for each in listed)
+    return any(getattr(spec, "backend_id", None) == "XnnpackBackend" for spec in specs)
 
 
 def check_stages(stages: Collection[StageType]) -> None:

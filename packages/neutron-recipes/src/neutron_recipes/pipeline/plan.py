@@ -13,6 +13,7 @@ from neutron_recipes.options.recipe_type import NXPRecipeType
 from neutron_recipes.quantization.quantizer import QuantizerSlot
 from neutron_recipes.repairs.findings import Findings
 from neutron_recipes.toolchain.discovery import compiles_for_board
+from neutron_recipes.upstream import cortex_m
 from neutron_recipes.upstream.private_names import edge_compile_config
 from neutron_recipes.upstream.recipe_fields import ask_for_etrecord
 
@@ -56,6 +57,10 @@ def new_recipe(recipe_type: NXPRecipeType, config: NeutronRecipeConfig) -> Expor
     """A recipe for a session that `install` is called on."""
     if config.train_fn is not None and not recipe_type.is_qat:
         logger.warning("train_fn is not called: %s is not a QAT recipe.", recipe_type.name)
+    if config.npu_rewrites and not recipe_type.delegates:
+        logger.warning("npu_rewrites changes nothing: %s does not use the NPU.", recipe_type.name)
+    if config.cpu_kernels == "cortex-m":
+        cortex_m.load()
     partitioners = []
     if recipe_type.delegates:
         partitioners.append(RecipePartitioner(config, compiles_for_board(config.compiler)))

@@ -13,6 +13,7 @@ from torch.fx import GraphModule
 
 from neutron_recipes.graph.editing import twin
 from neutron_recipes.lowering import edge_passes
+from neutron_recipes.lowering.cortex_m.lowering import LowerToCortexM
 from neutron_recipes.lowering.delegates import compile_pending, refuse_placeholders
 from neutron_recipes.lowering.fusing import passes_as_list
 from neutron_recipes.lowering.int8_io import remove_quant_io_ops
@@ -31,6 +32,7 @@ from neutron_recipes.repairs.findings import Findings
 from neutron_recipes.repairs.qat_settings import QatSettings
 from neutron_recipes.repairs.state import State
 from neutron_recipes.repairs.tiny_range import TinyRanges
+from neutron_recipes.rewrites.schedule import rewrite_captured
 from neutron_recipes.upstream.recipe_fields import pre_trace_hooks
 
 
@@ -73,8 +75,10 @@ def quantize(plan: Plan, job: Job) -> GraphModule:
     remedies.on_captured(graph, feed)
     reference = twin(graph)
 
-    # Repair.
+    # Repair and rewrite.
     schedule.repair_captured(graph, findings, plan.recipe_type)
+    kept = record_for(findings).kept_float
+    rewrite_captured(graph, config, plan.recipe_type, findings, trains=trains, kept_float=kept)
     state = State(graph)
     qat = QatSettings(graph, findings, trains=trains) if is_qat else None
 
@@ -159,6 +163,8 @@ def finish(
         manager = remove_quant_io_ops(manager)
     manager = manager.transform([edge_passes.remove_leftover_quantization])
     manager = schedule.repair_lowered(manager, findings)
+    if config.cpu_kernels == "cortex-m":
+        manager = manager.transform([LowerToCortexM()])
     transforms = config.post_partitioning_transforms
     manager = run_edge_transforms("post_partitioning_transforms", transforms, manager)
     for source in plan.recipe.lowering_recipe.edge_manager_transform_passes or ():

@@ -19,6 +19,7 @@ from neutron_recipes.quantization.steps import draw_as_qat_does
 from neutron_recipes.repairs import frozen_state, schedule
 from neutron_recipes.repairs.findings import Findings
 from neutron_recipes.repairs.survey import Survey
+from neutron_recipes.rewrites import scales
 
 
 def get_default_quantizer(target_spec: NeutronTargetSpec, use_qat: bool) -> Quantizer:
@@ -35,28 +36,27 @@ def new_quantizer(
     remedies: Remedies,
 ) -> Quantizer:
     """Neutron's, with its repairs, and then those of other recipes."""
-    own = _RepairingQuantizer(
-        _chosen_quantizer(config, recipe_type.is_qat), recipe_type, feed, findings, remedies
-    )
+    own = _RepairingQuantizer(config, recipe_type, feed, findings, remedies)
     return ComposableQuantizer([own, *others]) if others else own
 
 
 class _RepairingQuantizer(Quantizer):
     def __init__(
         self,
-        inner: Quantizer,
+        config: NeutronRecipeConfig,
         recipe_type: NXPRecipeType,
         feed: Feed,
         findings: Findings,
         remedies: Remedies,
     ) -> None:
         super().__init__()
-        self._inner = inner
+        self._config = config
+        self._inner = _chosen_quantizer(config, recipe_type.is_qat)
         self._type = recipe_type
         self._feed = feed
         self._findings = findings
         self._remedies = remedies
-        self.prepare_obs_or_fq_callback = inner.prepare_obs_or_fq_callback
+        self.prepare_obs_or_fq_callback = self._inner.prepare_obs_or_fq_callback
 
     def transform_for_annotation(self, model: GraphModule) -> GraphModule:
         with frozen_state.hidden(model, self._findings), origins_kept(model):
@@ -71,7 +71,9 @@ class _RepairingQuantizer(Quantizer):
         def samples() -> list[Sample]:
             return self._feed.preview(lambda: draw_as_qat_does(model) if is_qat else None)
 
-        schedule.repair_annotated(model, self._findings, Survey(model, samples, is_qat), self._type)
+        survey = Survey(model, samples, is_qat)
+        with scales.joined(model, self._config, self._type):
+            schedule.repair_annotated(model, self._findings, survey, self._type)
         self._remedies.on_annotated(model)
         return model
 

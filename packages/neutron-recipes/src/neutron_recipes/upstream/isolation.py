@@ -16,6 +16,7 @@ EXPORT_LOCK = threading.RLock()
 _NOISE = {
     "": "Disabled validating the partitioner.",
     "executorch.exir.pass_manager": "PassManager is deprecated.",
+    "torch.utils._pytree": "%s is an Enum subclass",
 }
 
 

@@ -1,0 +1,1 @@
+"""`npu_rewrites`: operators that Neutron does not take become equal ones that it does."""

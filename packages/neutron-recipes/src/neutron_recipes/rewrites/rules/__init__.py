@@ -1,0 +1,1 @@
+"""One rule to a module, in the shape of `rewrites.schedule.Rule`."""

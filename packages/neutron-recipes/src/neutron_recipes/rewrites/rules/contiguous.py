@@ -1,0 +1,23 @@
+"""`contiguous` before a `view` is a `reshape`, which the quantizer knows."""
+
+from torch.fx import Node
+
+from neutron_recipes.graph.operators import calls
+from neutron_recipes.rewrites.scope import Scope, aten, source_of
+
+EMITS = ("aten.view_copy.default",)
+
+
+def applies(node: Node, scope: Scope) -> bool:
+    if not calls(node, "contiguous") or scope.is_written(node) or scope.is_written(source_of(node)):
+        return False
+    only_reshaped = all(calls(user, "view", "reshape", "flatten") for user in node.users)
+    return only_reshaped and scope.is_quantized(source_of(node))
+
+
+def rewrite(node: Node, scope: Scope) -> Node:
+    for user in node.users:
+        # In place, because the view may carry a note that its size follows the batch.
+        if user.target == aten.view.default:
+            user.target = aten.reshape.default
+    return source_of(node)

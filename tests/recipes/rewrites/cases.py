@@ -1,0 +1,106 @@
+"""For each rule, calls that it rewrites and calls that it must leave. Inputs have 8 channels."""
+
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from support.models import Function
+
+IMAGE, SIGNAL, ROW = (1, 8, 6, 6), (1, 8, 6), (1, 8)
+
+
+def case(function, shape=IMAGE, layer=nn.Identity):
+    """`function(module, x)` between two layers that Neutron takes."""
+
+    def factory():
+        stem = {4: nn.Conv2d, 3: nn.Conv1d}.get(len(shape))
+        model = Function(
+            lambda m, x: function(m, m.stem(x).relu() - 0.25).abs(),
+            stem=stem(8, 8, 1) if stem else nn.Linear(8, 8),
+            layer=layer(),
+        )
+        model.register_buffer("mean", torch.randn(8))
+        model.register_buffer("std", torch.logspace(-0.5, 0.5, 8))
+        return model
+
+    return factory, shape
+
+
+def plain(function, shape=IMAGE):
+    return case(lambda m, x: function(x), shape)
+
+
+def layer(factory, shape=IMAGE):
+    return case(lambda m, x: m.layer(x), shape, factory)
+
+
+def normalized(convolution):
+    return layer(lambda: nn.Sequential(convolution(), nn.BatchNorm2d(8), nn.ReLU()))
+
+
+def written_through_a_view(x):
+    view = x.flatten(2)
+    F.silu(x, inplace=True)
+    return view
+
+
+def copied_before_a_write(x):
+    before = x.clone()
+    return x.mul_(x.flatten(2).unsqueeze(3).amax(2, keepdim=True)) + before
+
+
+REWRITTEN = {
+    "silu": plain(F.silu),
+    "silu-in-place": plain(lambda x: F.silu(x, inplace=True)),
+    "hardsigmoid": plain(lambda x: F.hardsigmoid(8 * x)),
+    "hardsigmoid-row": case(lambda m, x: F.hardsigmoid(m.layer(x)), ROW, lambda: nn.Linear(8, 8)),
+    "glu": plain(lambda x: F.glu(x, 1), SIGNAL),
+    "division": plain(lambda x: x / 3),
+    "division-in-place": plain(lambda x: x.div_(-0.3)),
+    "subtraction": plain(lambda x: 1 - x),
+    "square": plain(lambda x: x**2 + x.square()),
+    "summation": plain(lambda x: x.sum((2, -1))),
+    "summation-all": plain(lambda x: x - x.mean(), ROW),
+    "clipping": plain(lambda x: F.relu6(9 * x).clamp_max(4).clip(min=0.5)),
+    "same_padding": normalized(lambda: nn.Conv2d(8, 8, 3, padding="same", dilation=2)),
+    "same_padding-even": layer(lambda: nn.Conv2d(8, 8, (2, 4), padding="same")),
+    "same_padding-1d": layer(lambda: nn.Conv1d(8, 8, 4, padding="same", groups=2), SIGNAL),
+    "same_padding-valid": layer(lambda: nn.Conv1d(8, 8, 3, 2, padding="valid"), SIGNAL),
+    "grouped_convolution": normalized(lambda: nn.Conv2d(8, 8, 3, groups=2, bias=False)),
+    "strided_linear": case(lambda m, x: m.layer(x.transpose(1, 3)), IMAGE, lambda: nn.Linear(8, 8)),
+    "batch_norm": layer(lambda: nn.BatchNorm2d(8)),
+    "batch_norm-signal": layer(lambda: nn.BatchNorm1d(8, affine=False), SIGNAL),
+    "batch_norm-row": layer(lambda: nn.BatchNorm1d(8), ROW),
+    "batch_norm-transposed": normalized(lambda: nn.ConvTranspose2d(8, 8, 2, 2)),
+    "standardisation": case(lambda m, x: (x - m.mean.view(1, 8, 1, 1)) / m.std[:, None, None]),
+    "standardisation-row": case(lambda m, x: m.std * x + m.mean, ROW),
+    "standardisation-last": case(lambda m, x: (x.transpose(1, 2) - m.mean) / m.std, SIGNAL),
+    "ceil_mode": plain(lambda x: F.max_pool2d(x.relu(), 3, 2, ceil_mode=True)),
+    "global_pool": plain(lambda x: x - F.adaptive_max_pool2d(x, 1) + x.min(1, keepdim=True)[0]),
+    "global_pool-signal": plain(
+        lambda x: F.adaptive_avg_pool1d(x, 1) + x.max(2)[0][..., None], SIGNAL
+    ),
+    "parts": plain(lambda x: torch.cat(x.chunk(3, 1)[::-1], 1).narrow(2, -4, 3)),
+    "parts-index": plain(lambda x: x[:, :, -1] + x.unbind(3)[2]),
+    "expansion": plain(lambda x: x * x.mean((2, 3), keepdim=True).expand_as(x)),
+    "contiguous": plain(lambda x: x.transpose(1, 2).contiguous().view(-1, 48), SIGNAL),
+    "no_op": plain(lambda x: F.max_pool2d(torch.cat([x.float().clone()], 1), 2)),
+    "in_place": plain(lambda x: F.max_pool2d(x.add_(1).sigmoid_(), 2)),
+}
+
+LEFT = {
+    "gelu": plain(F.gelu),
+    "cube": plain(lambda x: x**3),
+    "division by a tensor": plain(lambda x: x / x.exp()),
+    "division by zero": plain(lambda x: (x / 0).sign()),
+    "floor division": plain(lambda x: x.div(0.1, rounding_mode="floor")),
+    "a cast to another type": plain(lambda x: x.to(torch.int32)),
+    "a write that a view sees": plain(written_through_a_view),
+    "a copy from before a write": plain(copied_before_a_write),
+    "ceil_mode with negative values": plain(lambda x: F.max_pool2d(x, 3, 2, ceil_mode=True)),
+    "max with its indices": plain(lambda x: torch.add(*x.max(1))),
+    "a part of a float tensor": plain(lambda x: x.sin().chunk(2, 1)[0]),
+    "an expansion that sets the shape": plain(lambda x: x[:, :1].expand_as(x) + 1),
+    "a BatchNorm that is folded": normalized(lambda: nn.Conv2d(8, 8, 1)),
+    "a BatchNorm without statistics": layer(lambda: nn.BatchNorm2d(8, track_running_stats=False)),
+}
