@@ -33,7 +33,8 @@ def _arguments(program, plan, name, indices):
     def value(index):
         found = plan.values[index].val
         if isinstance(found, schema.Tensor):
-            found.data = program.constant_buffer[found.data_buffer_idx].storage
+            if found.data_buffer_idx and not found.allocation_info:
+                found.data = program.constant_buffer[found.data_buffer_idx].storage
             return found
         if isinstance(found, schema.IntList):
             return [value(each) for each in found.items]
