@@ -6,8 +6,8 @@ from neutron_recipes import NeutronRecipeConfig, get_example_input, isolated_exp
 from neutron_recipes.graph.metrics import ErrorMeter
 from neutron_recipes.graph.operators import is_dequantize
 from neutron_recipes.graph.provenance import module_path
+from neutron_recipes.pipeline.path import Job, quantize
 from neutron_recipes.pipeline.plan import Plan, new_recipe
-from neutron_recipes.pipeline.quantize import Job, quantize
 from neutron_recipes.quantization.feeding import Feed
 from neutron_recipes.quantization.weighted import is_weighted
 from support.programs import PTQ_CPU

@@ -17,7 +17,7 @@ from neutron_recipes import (
     simulate,
     verify,
 )
-from neutron_recipes.inspection.metrics import SQNR_LIMIT_DB, ErrorMeter
+from neutron_recipes.graph.metrics import SQNR_LIMIT_DB, ErrorMeter
 from recipes.inspection import subjects
 from support import models
 from support.programs import QAT

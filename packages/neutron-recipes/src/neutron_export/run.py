@@ -30,8 +30,8 @@ from neutron_recipes import (
     export_model,
     verify,
 )
+from neutron_recipes.graph.metrics import POOR_SQNR_DB
 from neutron_recipes.inspection.litert import import_litert
-from neutron_recipes.inspection.metrics import POOR_SQNR_DB
 from neutron_recipes.writing import replacing, together
 
 

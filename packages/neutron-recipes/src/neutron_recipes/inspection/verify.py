@@ -8,6 +8,7 @@ from torch import nn
 
 from neutron_recipes.data import CalibrationData, check_data_type
 from neutron_recipes.errors import ConfigError, ModelError
+from neutron_recipes.graph.metrics import ErrorMeter
 from neutron_recipes.inputs.models import (
     ModelLike,
     as_methods,
@@ -20,7 +21,6 @@ from neutron_recipes.inspection.explanation import counted
 from neutron_recipes.inspection.feeding import as_fed, float_specs
 from neutron_recipes.inspection.labelled import LabelledStream
 from neutron_recipes.inspection.layers import LayerComparison, LayerError, dequantize
-from neutron_recipes.inspection.metrics import ErrorMeter
 from neutron_recipes.inspection.own_metric import Metric, check_metric
 from neutron_recipes.inspection.simulate import Simulator
 from neutron_recipes.inspection.tally import Tally

@@ -2,8 +2,8 @@
 
 import jinja2
 
+from neutron_recipes.graph.metrics import POOR_SQNR_DB
 from neutron_recipes.inspection.explanation import REASON_LABELS, counted, percent
-from neutron_recipes.inspection.metrics import POOR_SQNR_DB
 from neutron_recipes.outputs.drawing import ErrorPlot, GraphDrawing
 from neutron_recipes.outputs.trials import TrialPlot
 

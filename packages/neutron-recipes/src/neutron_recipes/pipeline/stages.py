@@ -20,8 +20,8 @@ from neutron_recipes.inputs.models import check_model, is_quantized, runnable
 from neutron_recipes.inputs.spec import check_inputs_match
 from neutron_recipes.lowering.partitioning import create_intermediates_dir
 from neutron_recipes.pipeline.combination import check_combination, check_stages
+from neutron_recipes.pipeline.path import Job, lower, quantize
 from neutron_recipes.pipeline.plan import Plan
-from neutron_recipes.pipeline.quantize import Job, lower, quantize
 from neutron_recipes.quantization.feeding import Feed
 from neutron_recipes.repairs.findings import Findings
 from neutron_recipes.upstream.leftovers import leftovers_dropped

@@ -14,8 +14,8 @@ from neutron_recipes.lowering.fusing import passes_as_list
 from neutron_recipes.options.config import NeutronRecipeConfig
 from neutron_recipes.options.recipe_type import NXPRecipeType
 from neutron_recipes.pipeline.combination import partitioners_by_method
+from neutron_recipes.pipeline.path import finish
 from neutron_recipes.pipeline.plan import Plan
-from neutron_recipes.pipeline.quantize import finish
 from neutron_recipes.pipeline.stages import NeutronStage, check_quantized_programs, install
 from neutron_recipes.upstream import session as upstream
 

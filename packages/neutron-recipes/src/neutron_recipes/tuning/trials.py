@@ -20,8 +20,8 @@ from neutron_recipes.graph.provenance import traced_name
 from neutron_recipes.inputs.spec import get_example_input
 from neutron_recipes.inspection.own_metric import Metric
 from neutron_recipes.inspection.tally import Tally
+from neutron_recipes.pipeline.path import Job, capture, quantize
 from neutron_recipes.pipeline.plan import Plan
-from neutron_recipes.pipeline.quantize import Job, capture, quantize
 from neutron_recipes.quantization.feeding import Feed
 from neutron_recipes.quantization.layer_names import fused_with
 from neutron_recipes.quantization.record import Record, record_for
