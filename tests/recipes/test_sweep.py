@@ -1,14 +1,12 @@
 """No model is wrong without a warning. `nox -s sweep` runs all of these, and prints a summary."""
 
-import math
 import os
 
 import pytest
-import torch
 
 from neutron_recipes import NXPRecipeType
 from support import generator
-from support.judging import fake_quantized_sqnr, float_outputs, kinds, program_sqnr
+from support.judging import fake_quantized_sqnr, kinds, program_sqnr
 from support.programs import PTQ, session
 
 COUNT, IN_CI = 300, 6
@@ -21,10 +19,9 @@ TOLERATED_DB = 9
 def judge(record_property, name, model, recipe_type, spec, data):
     exported = session(model, recipe_type, spec, calibration_data=data, compiler="host")
     ours = program_sqnr(exported, model, data)
-    plain = fake_quantized_sqnr(model, data) if ours < GOOD_DB else None
+    plain = None if ours >= GOOD_DB else fake_quantized_sqnr(model, data)
     warnings = kinds(exported, repaired=False)
-    assert not math.isnan(ours) or not any(map(torch.any, float_outputs(model, data)))
-    is_right = not ours < GOOD_DB or ours >= plain - TOLERATED_DB
+    is_right = ours >= GOOD_DB or ours >= plain - TOLERATED_DB
     repairs = kinds(exported, repaired=True)
     record_property("sweep", (name, ours, is_right, sorted(repairs), sorted(warnings)))
     assert is_right or warnings, f"{ours:.1f} dB, where plain fake quantization has {plain:.1f} dB"

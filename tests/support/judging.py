@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import math
 
 import torch
 from executorch.runtime import Runtime
@@ -32,7 +33,8 @@ def set_statistics(model, data):
 
 def sqnr(expected, actual):
     expected, actual = (torch.stack(each).double() for each in (expected, actual))
-    return float(10 * torch.log10(expected.square().sum() / (expected - actual).square().sum()))
+    noise = (expected - actual).square().sum()
+    return math.inf if noise == 0 else float(10 * torch.log10(expected.square().sum() / noise))
 
 
 def float_outputs(model, data):
@@ -112,7 +114,7 @@ def summarize(results):
         silent = sum(not warnings for *_, warnings in group)
         lines.append(
             f"{'Right' if is_right else 'Wrong'}: {len(group)}, of which {silent} have no warning. "
-            f"Warnings: {dict(warned)}. Lowest dB: {sorted(round(each[1]) for each in group)[:30]}"
+            f"Warnings: {dict(warned)}. Lowest dB: {sorted(round(each[1], 0) for each in group)[:30]}"
         )
     repairs = collections.Counter(kind for each in results for kind in each[3])
     lines.append(
