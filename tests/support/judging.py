@@ -111,10 +111,11 @@ def summarize(results):
     for is_right in (True, False):
         group = [each for each in results if each[2] == is_right]
         warned = collections.Counter(kind for *_, warnings in group for kind in warnings)
+        lowest = sorted(round(each[1], 0) for each in group)[:30]
         silent = sum(not warnings for *_, warnings in group)
         lines.append(
             f"{'Right' if is_right else 'Wrong'}: {len(group)}, of which {silent} have no warning. "
-            f"Warnings: {dict(warned)}. Lowest dB: {sorted(round(each[1], 0) for each in group)[:30]}"
+            f"Warnings: {dict(warned)}. Lowest dB: {lowest}"
         )
     repairs = collections.Counter(kind for each in results for kind in each[3])
     lines.append(
