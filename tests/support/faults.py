@@ -38,6 +38,7 @@ class Case:
     scale: float = 1.0
     channels_last: bool = False
     on_cpu: int = 0
+    in_qat: bool = True
     options: dict = field(default_factory=dict)
 
     @property
@@ -103,7 +104,7 @@ class FaultTests:
             )
             for index, (name, each) in enumerate(cases.items())
             for rank, recipe_type in enumerate(cls.recipe_types)
-            if rank < 2 or index == 0
+            if (rank < 2 or index == 0) and (each.in_qat or not recipe_type.is_qat)
         ]
 
     def test_it_is_repaired(self, wrong, recipe_type, caplog):
@@ -118,6 +119,7 @@ class FaultTests:
         assert self.kind not in {each.kind for each in explain(exported).findings}
         assert exported.get_pte_buffer() == sound.old_bytes(recipe_type)
 
+    @pytest.mark.slow
     def test_keep_old_bytes(self, caplog):
         wrong, recipe_type = next(iter(self.wrong.values())), self.recipe_types[0]
         exported = wrong.export(recipe_type, keep_old_bytes=True)

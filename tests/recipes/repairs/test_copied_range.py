@@ -22,4 +22,7 @@ class TestCopiedRange(FaultTests):
         ),
         "after_sigmoid": case(lambda m, x: m.b(x.sigmoid().clone()), b=conv()),
     }
-    sound = {"same_values": case(lambda m, x: m.b(m.a(x).clone()), a=conv(), b=conv())}
+    # In QAT the second observer sees rounded values, so the two ranges never agree.
+    sound = {
+        "same_values": case(lambda m, x: m.b(m.a(x).clone()), a=conv(), b=conv(), in_qat=False)
+    }

@@ -23,7 +23,7 @@ class TestMulRange(FaultTests):
         "swish": case(lambda m, x: x * x.sigmoid()),
         "number": case(lambda m, x: m.a(x) * 3.0, a=conv()),
         "standardize": case(lambda m, x: m.a((x - 0.3) / 0.2), a=conv()),
-        "small": case(lambda m, x: x * x.abs() * 1e4, scale=0.01),
+        "small": case(lambda m, x: x * x * 1e4, scale=0.01),
     }
     sound = {
         "in_range": case(lambda m, x: x * x, scale=0.1),

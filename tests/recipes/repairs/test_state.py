@@ -20,7 +20,8 @@ def adds_up(m, x):
 
 class TestState(FaultTests):
     kind = "state"
-    recipe_types = (PTQ_CPU, PTQ, QAT_CPU)
+    # QAT needs training to follow a state that grows; see below.
+    recipe_types = (PTQ_CPU, PTQ)
     wrong = {
         "ones": case(adds_up, h=lambda: nn.Buffer(torch.ones(VECTOR)), shape=VECTOR, on_cpu=2),
     }

@@ -51,7 +51,7 @@ class TestViewWrite(FaultTests):
         "clamp": case(writing(lambda y, x: y.view(1, -1).clamp_(min=0)), a=conv()),
         "transposed": case(writing(lambda y, x: y.transpose(1, 2)[:, :3].relu_()), a=conv()),
         "channel": case(writing(copy_a_channel), a=conv(), on_cpu=2),
-        "strided": case(writing(copy_every_second), a=conv(), on_cpu=0),
+        "strided": case(writing(copy_every_second), a=conv(), on_cpu=3),
         "earlier_view": case(reads_an_earlier_view, a=conv()),
         "zeros": case(accumulates, a=conv()),
     }
