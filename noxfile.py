@@ -22,6 +22,8 @@ BENCHMARKS = {
     "migrate": ("1.5", [], ["migrate_speed"]),
     "coverage": ("1.6", ["vision"], ["npu_coverage"]),
 }
+# To keep CI within its time. They reach ExecuTorch only through code that both lanes test.
+ON_THE_NEWEST_ONLY = [f"tests/recipes/{room}" for room in ("accuracy", "cli", "data", "rewrites")]
 BOTH_VERSIONS = nox.parametrize("executorch", ["1.6", "1.5"], ids=["1.6", "1.5"])
 
 
@@ -74,7 +76,8 @@ def recipes(session: nox.Session, executorch: str) -> None:
     """Test neutron-recipes, and the examples in the docs."""
     install_all(session, "export", executorch=executorch)
     install_cortex_m(session, executorch)
-    pytest(session, "tests/recipes")
+    skipped = ON_THE_NEWEST_ONLY if executorch == "1.5" else []
+    pytest(session, "tests/recipes", *(f"--ignore={folder}" for folder in skipped))
 
 
 @nox.session
