@@ -114,7 +114,9 @@ def test_function_that_returns_larger_batches():
 @pytest.mark.parametrize(("name", "recipe_type"), matrix(MLPERF_TINY, (PTQ, QAT), ()))
 def test_mlperf_tiny(name, recipe_type):
     factory, shape = mlperf_tiny(name)
-    assert_same_bytes(factory, recipe_type, shape)
+    # Untrained, its outputs are so small that `tiny_range` is repaired.
+    keep = (name, recipe_type) == ("MobileNetV1025", QAT)
+    assert_same_bytes(factory, recipe_type, shape, keep_old_bytes=keep)
 
 
 def test_the_comparison_sees_the_weights_inside_a_delegate():
