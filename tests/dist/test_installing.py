@@ -115,7 +115,7 @@ def test_installing_and_using(built, tmp_path, source, python, pins):
 def test_pip_installs_the_codemod_from_git_without_torch(tmp_path):
     run(sys.executable, "-m", "venv", tmp_path / "venv")
     commands = tmp_path / "venv" / "bin"
-    run(commands / "pip", "install", from_git(None)[-1])
+    run(commands / "pip", "install", f"git+{ROOT.as_uri()}#subdirectory=tools/migrate")
     assert "torch" not in run(commands / "pip", "list")
     (tmp_path / "old.py").write_text(OLD_CODE)
     run(commands / "neutron-migrate", "old.py", cwd=tmp_path)
