@@ -275,7 +275,7 @@ class Generated(nn.Module):
 
 
 @st.composite
-def _blueprints(draw):
+def _blueprints(draw, blocks, heads):
     # Uniform choices: Hypothesis's own favour the first blocks, and repeat earlier models.
     # From booleans, because it draws numbers from the source code too, which would move the seed.
     random = Random(str(draw(st.lists(st.booleans(), min_size=64, max_size=64))))
@@ -284,7 +284,7 @@ def _blueprints(draw):
         repeats = bool(steps) and random.random() < 0.15
         steps.append(
             Step(
-                random.choice([each.block for each in steps] if repeats else list(BLOCKS)),
+                random.choice([each.block for each in steps] if repeats else blocks),
                 first=random.choice([0, 0, 0, 1]),
                 second=random.choice([0, 1, 1, 2]),
                 number=random.choice([1e-4, 0.01, 0.25, -1.0, 3.0, 100.0, 1e4]),
@@ -293,7 +293,7 @@ def _blueprints(draw):
         )
     return Blueprint(
         tuple(steps),
-        head=random.choice(list(HEADS)),
+        head=random.choice(heads),
         input_scale=random.choice([1e-4, 0.1, 1.0, 1.0, 1.0, 1.0, 10.0]),
         channels_last=random.random() < 0.3,
         qat=random.random() < 0.2,
@@ -302,12 +302,12 @@ def _blueprints(draw):
 
 
 @functools.cache
-def blueprints(count, seed=0):
+def blueprints(count, seed=0, blocks=tuple(BLOCKS), heads=tuple(HEADS)):
     found = {}
 
     @hypothesis.seed(seed)
     @hypothesis.settings(max_examples=2 * count, database=None, deadline=None)
-    @hypothesis.given(_blueprints())
+    @hypothesis.given(_blueprints(blocks, heads))
     def collect(blueprint):
         found[blueprint] = None
 

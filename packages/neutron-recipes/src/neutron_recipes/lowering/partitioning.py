@@ -20,6 +20,7 @@ from neutron_recipes.errors import ConfigError, ModelError
 from neutron_recipes.graph.preserved_ops import PRESERVED_OPS
 from neutron_recipes.lowering.cpu_reasons import barred_nodes, record_verdicts
 from neutron_recipes.lowering.delegates import NeutronPendingBackend
+from neutron_recipes.lowering.plain_graphs import is_plain
 from neutron_recipes.options.config import NeutronRecipeConfig
 from neutron_recipes.options.exclusions import Exclusion, log_surprises
 from neutron_recipes.repairs import excluded_permute, shared_dequantize, unequal_scales
@@ -27,16 +28,6 @@ from neutron_recipes.repairs.findings import Findings
 from neutron_recipes.toolchain.compiler import BOARD_BACKEND_ID, HOST_BACKEND_ID
 
 OpsToKeep = tuple[list[Any], Callable[[Node], bool] | None]
-
-# Each decomposes in one step, and never into a preserved operator. Whether Neutron takes a `pad`
-# or a `hardswish` does not depend on its neighbours, so it is known before they decompose.
-_PLAIN_OPS = frozenset(
-    {
-        *("adaptive_avg_pool2d", "add", "avg_pool2d", "cat", "conv2d", "dropout", "flatten"),
-        *("hardswish", "hardtanh", "linear", "max_pool2d", "mean", "mul", "pad", "permute"),
-        *("relu", "reshape", "sigmoid", "softmax", "sub", "tanh", "view"),
-    }
-)
 
 
 class RecipePartitioner(NeutronPartitioner):
@@ -103,7 +94,7 @@ class MethodPartitioner(Partitioner):
         self._method = method
         self._exclusions = config.exclusions
         _refuse_control_flow(program, method)
-        self._is_plain = all(map(_is_plain, program.graph.nodes))
+        self._is_plain = is_plain(program.graph_module)
 
     def ops_to_not_decompose(self, ep: ExportedProgram) -> OpsToKeep:
         # A filter costs a second decomposition of the whole graph, and often decides nothing.
@@ -160,14 +151,6 @@ def _refuse_control_flow(program: ExportedProgram, method: str) -> None:
 
 def _is_named(operator: object, exclusions: Sequence[Exclusion]) -> bool:
     return any(exclusion.names(str(operator)) for exclusion in exclusions)
-
-
-def _is_plain(node: Node) -> bool:
-    if node.op in ("placeholder", "output"):
-        return True
-    namespace, _, rest = str(node.target).partition(".")
-    name = rest.partition(".")[0].removesuffix("_")
-    return namespace == "quantized_decomposed" or (namespace == "aten" and name in _PLAIN_OPS)
 
 
 def _compile_specs(

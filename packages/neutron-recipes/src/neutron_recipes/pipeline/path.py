@@ -17,6 +17,7 @@ from neutron_recipes.lowering.cortex_m.lowering import LowerToCortexM
 from neutron_recipes.lowering.delegates import compile_pending, refuse_placeholders
 from neutron_recipes.lowering.fusing import passes_as_list
 from neutron_recipes.lowering.int8_io import remove_quant_io_ops
+from neutron_recipes.lowering.plain_graphs import decomposed_once
 from neutron_recipes.options.hooks import run_edge_transforms, run_graph_passes
 from neutron_recipes.pipeline.combination import partitioners_by_method
 from neutron_recipes.pipeline.plan import Plan
@@ -138,6 +139,8 @@ def lower(
             passes[method] += passes_as_list(source, method, program)
         if plan.neutron and (kept := record_for(findings[method]).kept_float):
             partitioners[method][0] = SparingFloatLayers(partitioners[method][0], kept)
+    if all(each is plan.neutron for each in lowering.partitioners or ()):
+        programs = {method: decomposed_once(program) for method, program in programs.items()}
     with validation_disabled():
         manager = to_edge_transform_and_lower(
             programs,

@@ -11,7 +11,7 @@ from executorch.devtools.backend_debug import get_delegation_info
 from executorch.exir import EdgeProgramManager
 from executorch.exir.lowered_backend_module import LoweredBackendModule
 from executorch.export import ExportSession, StageType
-from executorch.export.stages import ExecutorchStage, PipelineArtifact, Stage
+from executorch.export.stages import ExecutorchStage, PipelineArtifact, Stage, TorchExportStage
 from torch import nn
 
 from neutron_recipes.errors import ConfigTypeError, ModelError
@@ -19,6 +19,7 @@ from neutron_recipes.graph.io import user_inputs
 from neutron_recipes.inputs.models import check_model, is_quantized, runnable
 from neutron_recipes.inputs.spec import check_inputs_match
 from neutron_recipes.lowering.partitioning import create_intermediates_dir
+from neutron_recipes.lowering.plain_graphs import traceable_without_dynamo
 from neutron_recipes.pipeline.combination import check_combination, check_stages
 from neutron_recipes.pipeline.path import Job, lower, quantize
 from neutron_recipes.pipeline.plan import Plan
@@ -49,9 +50,7 @@ def install(session: ExportSession, plan: Plan, models: dict[str, Any]) -> None:
     own = None if foreign_source_transforms(plan.recipe) else models
     work: dict[StageType, Callable[[PipelineArtifact], PipelineArtifact]] = {
         StageType.QUANTIZE: lambda artifact: _quantize_all(plan, own or artifact.data, artifact),
-        StageType.TORCH_EXPORT: lambda artifact: _run_stock(
-            stock[StageType.TORCH_EXPORT], artifact
-        ),
+        StageType.TORCH_EXPORT: lambda artifact: _export(stock[StageType.TORCH_EXPORT], artifact),
         StageType.TO_EDGE_TRANSFORM_AND_LOWER: lambda artifact: _lower_all(plan, artifact),
         # Stock, it would apply every recipe's edge passes a second time.
         StageType.EDGE_PROGRAM_MANAGER_TRANSFORM: lambda artifact: artifact,
@@ -145,9 +144,14 @@ def _job(
     return Job(method, model, examples[0], feed, findings)
 
 
-def _run_stock(stage: Stage, artifact: PipelineArtifact) -> PipelineArtifact:
+def _export(stage: Stage, artifact: PipelineArtifact) -> PipelineArtifact:
     # A copy, so that the stage does not keep a result that the session has released.
     own = copy.copy(stage)
+    is_ours = type(own) is TorchExportStage and artifact.get_context("pre_trace_hooks_applied")
+    if is_ours and own.strict and not any(artifact.get_context("dynamic_shapes", {}).values()):
+        graphs = {method: traceable_without_dynamo(each) for method, each in artifact.data.items()}
+        if None not in graphs.values():
+            own.strict, artifact.data = False, graphs
     own.run(artifact)
     return own.get_artifacts()
 

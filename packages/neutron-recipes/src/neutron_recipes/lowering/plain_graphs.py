@@ -1,0 +1,72 @@
+"""Shortcuts for graphs of everyday layers, which give the same bytes with less tracing."""
+
+from typing import Any
+
+from torch.export import ExportedProgram
+from torch.fx import GraphModule, Node
+
+from neutron_recipes.graph.aliases import viewed, writes
+from neutron_recipes.graph.editing import twin
+from neutron_recipes.graph.operators import calls, converts_type
+
+# Each decomposes in one step, and never into a preserved operator. Whether Neutron takes a `pad`
+# or a `hardswish` does not depend on its neighbours, so it is known before they decompose.
+_PLAIN_OPS = (
+    *("adaptive_avg_pool2d", "add", "avg_pool2d", "cat", "conv2d", "dropout", "flatten"),
+    *("hardswish", "hardtanh", "linear", "max_pool2d", "mean", "mul", "pad", "permute"),
+    *("relu", "reshape", "sigmoid", "softmax", "sub", "tanh", "view"),
+)
+
+
+def is_plain(graph: GraphModule) -> bool:
+    return all(
+        node.op in ("placeholder", "get_attr", "output") or _is_plain_call(node)
+        for node in graph.graph.nodes
+    )
+
+
+def traceable_without_dynamo(graph: GraphModule) -> GraphModule | None:
+    """A graph whose non-strict export equals the strict one of `graph`, if there is one.
+
+    The two differ in how they list tensors: Dynamo takes those that are read, once each and in
+    that order. So does a twin, as long as it has them all at its top level.
+    """
+    stored = graph.state_dict(keep_vars=True)
+    names = {node.target for node in graph.graph.find_nodes(op="get_attr")}
+    tensors = {id(stored[name]) for name in names if name in stored and "." not in name}
+    if len(tensors) < len(names) or not is_plain(graph):
+        return None
+    ordered = twin(graph)
+    ordered.meta.update(graph.meta)
+    return ordered
+
+
+def decomposed_once(program: ExportedProgram) -> ExportedProgram:
+    """For ExecuTorch, which retraces to make a graph functional, and again to decompose it."""
+    # Without one of these, it may skip the second step.
+    has_layer = any(calls(node, "conv2d", "linear") for node in program.graph.nodes)
+    if not (has_layer and is_plain(program.graph_module)):
+        return program
+    deferring = object.__new__(_FunctionalOnceDecomposed)
+    vars(deferring).update(vars(program))
+    return deferring
+
+
+class _FunctionalOnceDecomposed(ExportedProgram):
+    def run_decompositions(self, decomp_table: Any = None, **options: Any) -> ExportedProgram:
+        # torch's own table derives from `dict`, and equals an empty one.
+        if type(decomp_table) is dict and not decomp_table:
+            return self
+        decomposed: ExportedProgram = super().run_decompositions(decomp_table, **options)
+        return decomposed
+
+
+def _is_plain_call(node: Node) -> bool:
+    if not (converts_type(node) or calls(node, *_PLAIN_OPS)):
+        return False
+    if not writes(node):
+        return getattr(node.target, "namespace", None) in ("aten", "quantized_decomposed")
+    # As in a ResNet: the write changes a fresh result, and no other tensor.
+    changed = node.all_input_nodes[0]
+    is_fresh = changed.op == "call_function" and (writes(changed) or not viewed(changed))
+    return is_fresh and calls(node, "add", "hardtanh", "relu")
