@@ -10,7 +10,7 @@ import torch
 from executorch.export import ExportSession
 
 from neutron_recipes import NeutronRecipeConfig, WriteError, export_model
-from neutron_recipes.writing import replacing, together
+from neutron_recipes.writing import filling, replacing, together
 from support.programs import PTQ_CPU
 
 
@@ -69,6 +69,22 @@ def test_a_failed_rename_undoes_the_earlier_ones(monkeypatch):
     with pytest.raises(WriteError, match="Cannot write c"):
         write_three()
     assert contents() == {"a": "old"}
+
+
+def test_a_failed_run_leaves_no_folder_that_it_made():
+    def write(name):
+        with together():
+            with filling("kept/new/firmware") as folder, replacing(folder / "h") as draft:
+                draft.write_text("new")
+            with replacing(name) as draft:
+                draft.write_text("new")
+
+    Path("kept").mkdir()
+    with pytest.raises(WriteError, match="missing/b"):
+        write("missing/b")
+    assert os.listdir("kept") == []
+    write("b")
+    assert Path("kept/new/firmware/h").read_text() == "new"
 
 
 def test_sigterm_while_writing_ends_the_process_and_leaves_no_draft():

@@ -24,13 +24,16 @@ class _Draft(NamedTuple):
     old: Path
 
 
+class _Pending(NamedTuple):
+    drafts: list[_Draft]
+    new_folders: list[Path]
+
+
 class _Stopped(BaseException):
     """Unwinds the stack for a fatal signal."""
 
 
-_finished: contextvars.ContextVar[list[_Draft] | None] = contextvars.ContextVar(
-    "finished drafts", default=None
-)
+_pending: contextvars.ContextVar[_Pending | None] = contextvars.ContextVar("pending", default=None)
 
 
 @contextlib.contextmanager
@@ -40,34 +43,52 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     # Not from `tempfile`, whose files only their owner can read.
     new, old = (target.parent / f".{uuid.uuid4().hex}.tmp" for _ in range(2))
     draft = _Draft(os.fspath(path), target, new, old)
-    with together() as finished, _naming_failure(draft):
+    with together() as pending, _naming_failure(draft):
         if target.exists() and not target.is_file():
             raise OSError("it is not a regular file")
         try:
             yield new
-            finished.append(draft)
+            pending.drafts.append(draft)
         except BaseException:
             _remove([draft])
             raise
 
 
 @contextlib.contextmanager
-def together() -> Iterator[list[_Draft]]:
+def together() -> Iterator[_Pending]:
     """Make every `replacing` in the block take effect at its end: all of them, or none."""
-    if (outer := _finished.get()) is not None:
+    if (outer := _pending.get()) is not None:
         yield outer
         return
-    drafts: list[_Draft] = []
+    pending = _Pending([], [])
     with _unwinding_on_fatal_signals():
-        token = _finished.set(drafts)
+        token = _pending.set(pending)
         try:
-            yield drafts
+            yield pending
             with _signals_held():
-                _put_in_place(drafts)
+                _put_in_place(pending.drafts)
         finally:
             with _signals_held():
-                _finished.reset(token)
-                _remove(drafts)
+                _pending.reset(token)
+                _remove(pending.drafts)
+                for folder in pending.new_folders:
+                    with contextlib.suppress(OSError):
+                        folder.rmdir()
+
+
+@contextlib.contextmanager
+def filling(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Like `together`, for files in one folder. One that it had to make never stays empty."""
+    folder = Path(path)
+    with together() as pending:
+        try:
+            pending.new_folders[:0] = [
+                each for each in (folder, *folder.parents) if not each.exists()
+            ]
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise WriteError(f"Cannot make {os.fspath(path)}: {error.strerror}.") from error
+        yield folder
 
 
 def _put_in_place(drafts: list[_Draft]) -> None:

@@ -13,13 +13,13 @@ from executorch.exir.tensor import scalar_type_enum
 from executorch.export import ExportSession
 
 from neutron_recipes.data import CalibrationData
-from neutron_recipes.errors import ConfigError, PathNotFoundError, WriteError
+from neutron_recipes.errors import ConfigError, PathNotFoundError
 from neutron_recipes.outputs.firmware import literals
 from neutron_recipes.outputs.firmware.golden import Golden, golden_vectors
 from neutron_recipes.outputs.firmware.linking import Linking
 from neutron_recipes.programs.description import KINDS, ProgramDescription
 from neutron_recipes.programs.saved import Saved, SavedProgram
-from neutron_recipes.writing import replacing, together
+from neutron_recipes.writing import filling, replacing
 
 logger = logging.getLogger(__name__)
 
@@ -41,13 +41,9 @@ class Firmware:
 
     def write(self, folder: str | os.PathLike[str]) -> None:
         """Make the folder if need be. Other files in it stay."""
-        try:
-            Path(folder).mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise WriteError(f"Cannot make {os.fspath(folder)}: {error.strerror}.") from error
-        with together():
+        with filling(folder) as made:
             for name, content in self.files.items():
-                with replacing(Path(folder, name)) as draft:
+                with replacing(made / name) as draft:
                     draft.write_bytes(content)
 
 
