@@ -85,6 +85,22 @@ def test_arrays_that_could_each_be_samples_all_are_with_a_warning(name, content,
     assert "--arrays" in caplog.text
 
 
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda x, y: (x, y),
+        lambda x, y: (x.numpy(), y.double().numpy()),
+        lambda x, y: save("a.pt", [x, y]),
+        lambda x, y: save("a.npz", {"x": x, "y": y}),
+        lambda x, y: DataLoader(TensorDataset(x, y), batch_size=5),
+    ],
+)
+def test_labels_are_no_sample_when_there_are_as_many_as_features(form):
+    square = X.flatten(1)[:, :5]
+    assert_same(rows(form(square, Y), (1, 5)), square)
+    assert labels(form(square, Y), (1, 5)) == LABELS
+
+
 def test_numbered_files_that_are_left_out_for_their_names_are_reported(caplog):
     assert_same(rows(save_all({"d/noise_1.npy": X, "d/target_1.npy": OTHER}), SHAPE), X)
     assert "d/target_1.npy" in caplog.text

@@ -85,7 +85,7 @@ def is_one_item(content: Sequence[Any], form: SampleFormat) -> bool:
         is_stack = isinstance(first, _ARRAYS) and not form.is_single(first.shape, 0)
         return (is_stack or isinstance(content, tuple)) and could_label(rest[1], first, form)
     if any(alike):
-        return False
+        return len(rest) == 1 and _has_a_label_for_each_row(content, form)
     return isinstance(content, tuple) or all(could_label(item, first, form) for item in rest)
 
 
@@ -174,6 +174,14 @@ def _is_samples_and_labels(item: Sequence[Any], form: SampleFormat) -> bool:
         if not could_label(labels[0], samples[0], form) and alike <= 2:
             return False
     return alike > 1 or len(samples) == 1
+
+
+def _has_a_label_for_each_row(pair: Sequence[Any], form: SampleFormat) -> bool:
+    """With as many samples as features, the labels have the shape of one more sample."""
+    inputs, labels = pair
+    if not isinstance(inputs, _ARRAYS) or inputs.ndim < 2 or form.is_single(inputs.shape, 0):
+        return False
+    return tuple(labels.shape) == (len(inputs),) and (isinstance(pair, tuple) or _is_whole(labels))
 
 
 def _may_hold_targets(content: Sequence[Any], form: SampleFormat) -> bool:
