@@ -84,6 +84,12 @@ def test_a_lone_output_is_a_probability_or_a_logit(scores):
     )
 
 
+@pytest.mark.parametrize("values", [[0.0, 0.5, 20.0], [-9.0, -2.0, -0.5]])
+def test_a_regressor_has_no_agreement_to_pass_a_check_with(values):
+    expected = [[each] for each in values]
+    assert tally(expected, [expected[-1]] * 3, [0.5] * 3).agreement is None
+
+
 def test_a_model_may_return_the_class_itself():
     result = tally([[2], [5], [7], [0]], [[2], [5], [3], [0]], [2, 5, 7, 1])
     assert (result.accuracy().float_score, result.accuracy().drop, result.agreement) == (75, 25, 75)

@@ -62,6 +62,8 @@ class Tally:
     @property
     def agreement(self) -> float | None:
         """In percent. A lone score agrees if it is on the same side of its threshold."""
+        if self._is_regressor():
+            return None
         if self._answers:
             expected, actual = self._choices()
             return 100 * int((expected == actual).sum()) / len(expected)
@@ -131,6 +133,13 @@ class Tally:
             )
         else:
             self._labels += labels.tolist()
+
+    def _is_regressor(self) -> bool:
+        """A lone value that is no probability and never changes its sign would always agree."""
+        if self._width != 1 or self._returns_class or self._labels:
+            return False
+        scores = [expected for expected, _ in self._answers]
+        return max(scores) < 0 or (min(scores) >= 0 and max(scores) > 1)
 
     def _choices(self) -> tuple[torch.Tensor, torch.Tensor]:
         answers = torch.tensor(self._answers)
