@@ -1,4 +1,5 @@
 import copy
+import logging
 import threading
 
 import pytest
@@ -7,8 +8,9 @@ from torch import nn
 
 from neutron_recipes import CalibrationError, ModelError
 from support import models
+from support.judging import program_sqnr
 from support.models import IMAGE, VECTOR, build, samples
-from support.programs import PTQ_CPU, QAT, QAT_CPU, lower, pte, run, standard_export
+from support.programs import PTQ_CPU, QAT, QAT_CPU, lower, pte, run, session, standard_export
 from support.reference import sgd_steps
 
 
@@ -65,6 +67,15 @@ def test_a_model_that_computes_with_its_batch_size_trains_at_that_size_only():
     model = models.Function(lambda self, x: self.linear(x) * x.size(0), linear=nn.Linear(16, 8))
     with pytest.raises(ModelError, match="batch of 32"):
         lower(model, QAT, VECTOR, train_fn=train)
+
+
+def test_a_model_of_one_batch_size_trains_with_no_traceback_in_the_log(mocker):
+    handled = mocker.spy(logging.Logger, "callHandlers")
+    model = models.Function(lambda self, x: self.linear(x.view(1, -1)), linear=nn.Linear(16, 8))
+    data = samples(VECTOR, count=1)
+    exported = session(model, QAT_CPU, VECTOR, train_fn=lambda graph: graph(*data[0]))
+    assert program_sqnr(exported, model, data) > 30
+    assert all(call.args[1].levelno < logging.ERROR for call in handled.call_args_list)
 
 
 def test_a_captured_program_trains_at_its_own_batch_size():

@@ -19,6 +19,7 @@ from torch.fx.node import map_aggregate
 from neutron_recipes.errors import ModelError
 from neutron_recipes.inputs.models import in_eval_mode
 from neutron_recipes.inputs.spec import InputSpecs, get_example_input
+from neutron_recipes.upstream.isolation import failed_tracing_unlogged
 
 logger = logging.getLogger(__name__)
 
@@ -94,7 +95,7 @@ class BatchConstants:
             for spec in self._specs
         ]
         try:
-            with in_eval_mode(self._model):
+            with in_eval_mode(self._model), failed_tracing_unlogged():
                 program = torch.export.export(self._model, get_example_input(doubled), strict=True)
         except Exception as error:
             logger.info("The model takes no batch size but the deployed one: %s", error)

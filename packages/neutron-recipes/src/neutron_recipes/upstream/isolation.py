@@ -31,6 +31,20 @@ def isolated_export() -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def failed_tracing_unlogged() -> Iterator[None]:
+    """For a capture that may fail: torch logs a traceback before it raises."""
+
+    def is_useful(record: logging.LogRecord) -> bool:
+        return record.levelno < logging.ERROR
+
+    with contextlib.ExitStack() as cleanup:
+        for name in ("torch._subclasses.fake_tensor", "torch.export._trace"):
+            logging.getLogger(name).addFilter(is_useful)
+            cleanup.callback(logging.getLogger(name).removeFilter, is_useful)
+        yield
+
+
+@contextlib.contextmanager
 def _logging_restored() -> Iterator[None]:
     with contextlib.ExitStack() as cleanup:
         if not logging.root.handlers:
