@@ -41,6 +41,8 @@ def lost(program):
 def test_a_fault_of_no_known_kind_is_reported_with_its_layer(recipe_type, options):
     (finding,) = lost(lower(build(spoiled), recipe_type, IMAGE, **options))
     assert (finding.layer, finding.repaired) == ("'3' (conv2d)", False)
+    # `tune` takes no QAT recipe.
+    assert ("--tune" in finding.message) != recipe_type.is_qat
 
 
 def test_a_layer_that_executorch_rewrites_is_named_too():

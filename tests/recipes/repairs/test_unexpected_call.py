@@ -1,5 +1,8 @@
+import functools
+
 import pytest
 import torch
+from torch import nn
 from torch.nn import functional as F
 
 from support.faults import FaultTests, case, conv, linear, norm
@@ -23,9 +26,21 @@ class TestUnexpectedCall(FaultTests):
         "no_statistics": case(
             lambda m, x: m.bn(m.a(x)), a=conv(), bn=norm(track_running_stats=False), on_cpu=2
         ),
+        **{
+            f"transposed_in_{groups}_groups": case(
+                lambda m, x: m.bn(m.up(x)),
+                up=functools.partial(nn.ConvTranspose2d, 4, 4, 2, 2, groups=groups),
+                bn=norm(),
+                on_cpu=3,
+            )
+            for groups in (2, 4)
+        },
     }
     sound = {
         "stride": case(lambda m, x: F.avg_pool2d(m.a(x), 2, 2), a=conv()),
+        "transposed": case(
+            lambda m, x: m.bn(m.up(x)), up=lambda: nn.ConvTranspose2d(4, 4, 2, 2), bn=norm()
+        ),
         "whole_split": case(lambda m, x: torch.add(*m.a(x).split(2, 1)), a=conv()),
     }
 

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.fx import Graph, Node
+from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_arg
 
-from neutron_recipes.graph.aliases import writes
+from neutron_recipes.graph.aliases import state_of, writes
+from neutron_recipes.graph.editing import stored_value
 
 
 class Constants:
@@ -33,6 +34,12 @@ class Constants:
             args, kwargs = map_arg((node.args, node.kwargs), self.value)
             self._values[node] = node.target(*args, **kwargs)  # type: ignore[operator]
         return self._values[node]
+
+
+def constants_of(captured: GraphModule) -> Constants:
+    """For a graph that is not going to be trained."""
+    state = state_of(captured)
+    return Constants(captured.graph, lambda node: None if node in state else stored_value(node))
 
 
 def _is_pure(node: Node) -> bool:

@@ -116,8 +116,9 @@ def quantize(plan: Plan, job: Job) -> GraphModule:
     if qat:
         qat.before_conversion(graph)
     graph = steps.convert(graph, findings, is_qat=is_qat)
+    schedule.repair_converted(graph, findings)
     graph = run_graph_passes("post_convert_passes", others.post_convert_passes, graph)
-    lost_signal.check(reference, graph, remedies.unclipped(feed.seen), findings)
+    lost_signal.check(reference, graph, remedies.unclipped(feed.seen), findings, is_qat)
     return graph
 
 

@@ -19,9 +19,22 @@ KIND = "lost_signal"
 # The layer before one of these has its result already: BatchNorm is folded, and a ReLU clips.
 _ABSORBED = ("batch_norm", "relu", "hardtanh")
 
+_PTQ_REMEDY = (
+    "Check the calibration data, and verify the program. Name that layer in keep_float "
+    "(--keep-float), or let tune (--tune) find a remedy."
+)
+_QAT_REMEDY = (
+    "QAT's ranges are slow averages of each batch's extremes: train for more steps on larger "
+    "batches, use a PTQ recipe, or name that layer in keep_float (--keep-float)."
+)
+
 
 def check(
-    reference: GraphModule, quantized: GraphModule, samples: Sequence[Sample], findings: Findings
+    reference: GraphModule,
+    quantized: GraphModule,
+    samples: Sequence[Sample],
+    findings: Findings,
+    is_qat: bool,
 ) -> None:
     shapes = [shape_of(node) for node in reference.graph.find_nodes(op="placeholder")]
     samples = [each for each in samples if [tensor.shape for tensor in each] == shapes]
@@ -38,8 +51,7 @@ def check(
             KIND,
             f"The quantized model has an SQNR of only {worst:.1f} dB against the float model, on "
             f"{len(samples)} of its own samples. The largest loss, {loss:.1f} dB, is at "
-            f"{layer_name(layer)}. Check the calibration data, and verify the program. Name "
-            "that layer in keep_float (--keep-float), or let tune (--tune) find a remedy.",
+            f"{layer_name(layer)}. {_QAT_REMEDY if is_qat else _PTQ_REMEDY}",
             layer,
         )
 

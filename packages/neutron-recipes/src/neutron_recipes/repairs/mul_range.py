@@ -1,5 +1,8 @@
 """Both operands of `mul` get one fixed range, whatever their values are."""
 
+import functools
+
+import torch
 from torch.fx import GraphModule, Node
 from torchao.quantization.pt2e import FixedQParamsObserver
 
@@ -51,20 +54,21 @@ def watch(prepared: GraphModule, findings: Findings) -> None:
         if isinstance(observer, FixedQParamsObserver) and users and is_operands_own:
             steps = (observer.quant_min, observer.quant_max)
             fixed = Range(*(float((each - observer.zero_point) * observer.scale) for each in steps))
+            hook = functools.partial(_warn_if_clipped, findings, users[0], fixed)
+            prepared.get_submodule(node.target).register_forward_pre_hook(hook)
 
-            def check(_: object, inputs: tuple, fixed: Range = fixed, mul: Node = users[0]) -> None:  # type: ignore[type-arg]
-                seen = Range(*map(float, inputs[0].detach().aminmax()))
-                if seen.exceeds(fixed, by=_TOLERATED_CLIPPING) and not findings.has_left(
-                    FAULT.kind
-                ):
-                    findings.warn(
-                        FAULT.kind,
-                        f"A late sample gives {layer_name(mul)} an operand beyond ±0.5, which is "
-                        "clipped. Shuffle the calibration data: its first samples decide repairs.",
-                        mul,
-                    )
 
-            prepared.get_submodule(node.target).register_forward_pre_hook(check)
+def _warn_if_clipped(
+    findings: Findings, mul: Node, fixed: Range, _: object, inputs: tuple[torch.Tensor]
+) -> None:
+    seen = Range(*map(float, inputs[0].detach().aminmax()))
+    if seen.exceeds(fixed, by=_TOLERATED_CLIPPING) and not findings.has_left(FAULT.kind):
+        findings.warn(
+            FAULT.kind,
+            f"A late sample gives {layer_name(mul)} an operand beyond ±0.5, which is clipped. "
+            "Shuffle the calibration data: its first samples decide repairs.",
+            mul,
+        )
 
 
 def _fits(operand: Node, fixed: Range, survey: Survey) -> bool:

@@ -10,6 +10,7 @@ from neutron_recipes.graph.layout import is_permuted
 from neutron_recipes.options.recipe_type import NXPRecipeType
 from neutron_recipes.repairs import (
     bias_overflow,
+    computed_weights,
     copied_range,
     cpu_layout,
     delegate_layout,
@@ -18,10 +19,13 @@ from neutron_recipes.repairs import (
     max_pool_users,
     moved_range,
     mul_range,
+    negative_pad,
+    run_time_weights,
     shared_batch_norm_input,
     shared_bias,
     shared_layer,
     shared_range,
+    stacked_batch_norm,
     state,
     unexpected_call,
     view_write,
@@ -32,6 +36,10 @@ from neutron_recipes.repairs.survey import Survey
 
 def repair_captured(graph: GraphModule, findings: Findings, recipe_type: NXPRecipeType) -> None:
     view_write.repair(graph, findings)
+    negative_pad.repair(graph, findings, delegates=recipe_type.delegates)
+    if not recipe_type.is_qat:
+        stacked_batch_norm.repair(graph, findings)
+        computed_weights.repair(graph, findings)
     unexpected_call.repair(graph, findings, recipe_type)
     shared_layer.repair(graph, findings, delegates=recipe_type.delegates)
     if not recipe_type.is_qat:
@@ -58,6 +66,10 @@ def repair_calibrated(graph: GraphModule, findings: Findings, recipe_type: NXPRe
     if recipe_type.delegates:
         copied_range.repair(graph, findings)
     bias_overflow.repair(graph, findings)
+
+
+def repair_converted(graph: GraphModule, findings: Findings) -> None:
+    run_time_weights.repair(graph, findings)
 
 
 def repair_partition(partition: ExportedProgram, findings: Findings) -> None:

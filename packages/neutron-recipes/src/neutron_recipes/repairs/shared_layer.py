@@ -5,7 +5,7 @@ import dataclasses
 from torch.fx import GraphModule, Node
 
 from neutron_recipes.graph.editing import add_alias, shape_of, stored_value
-from neutron_recipes.graph.operators import calls
+from neutron_recipes.graph.operators import arguments, calls, operator_name
 from neutron_recipes.repairs.findings import Fault, Findings
 
 FAULT = Fault(
@@ -40,6 +40,11 @@ def untie(layer: Node) -> None:
 def is_folded_into(layer: Node) -> bool:
     """Whether a BatchNorm after `layer` would be."""
     return calls(layer, *_CONVOLUTIONS) or (calls(layer, "linear") and len(shape_of(layer)) == 2)
+
+
+def folds_across_groups(layer: Node) -> bool:
+    """A transposed convolution's weights have only one group's channels on their second axis."""
+    return "transpose" in operator_name(layer) and bool(arguments(layer)["groups"] > 1)
 
 
 def _is_normalized(layer: Node) -> bool:

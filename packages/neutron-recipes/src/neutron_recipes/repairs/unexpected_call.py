@@ -11,7 +11,7 @@ from neutron_recipes.graph.editing import add_call, add_constant, replace, shape
 from neutron_recipes.graph.operators import arguments, calls, set_argument
 from neutron_recipes.options.recipe_type import NXPRecipeType
 from neutron_recipes.repairs.findings import Fault, Findings
-from neutron_recipes.repairs.shared_layer import is_folded_into
+from neutron_recipes.repairs.shared_layer import folds_across_groups, is_folded_into
 
 FAULT = Fault(
     "unexpected_call",
@@ -113,6 +113,10 @@ def _folds_without_statistics(node: Node, _: NXPRecipeType) -> bool:
     return _is_folded_norm(node) and arguments(node)["running_var"] is None
 
 
+def _folds_across_groups(node: Node, _: NXPRecipeType) -> bool:
+    return _is_folded_norm(node) and folds_across_groups(node.all_input_nodes[0])
+
+
 def _keep_apart(node: Node) -> None:
     node.update_arg(0, add_call(node, aten.clone.default, node.args[0]))
 
@@ -142,4 +146,5 @@ _CASES = (
     _Case(_splits_and_drops_a_part, _as_slices),
     _Case(_folds_without_statistics, _keep_apart),
     _Case(_trains_without_weights, _give_neutral_weights),
+    _Case(_folds_across_groups, _keep_apart),
 )

@@ -17,3 +17,5 @@ TAKE_CHANNELS_LAST = (
     *("_clone_dim_order", "_to_dim_order_copy"),
     *(["constant_pad_nd"] if _RELEASE >= (1, 6) else []),
 )
+
+PAD_CAN_CROP = _RELEASE >= (1, 6)
