@@ -105,7 +105,7 @@ def quantize(plan: Plan, job: Job) -> GraphModule:
     else:
         more = None if is_qat or plan.calibrates_on_recipe_alone else others.calibration_inputs_fn
         with remedies.calibrating(graph):
-            feed.calibrate(graph, reference, _called_late(more))
+            feed.calibrate(graph, reference, more)
         graph = run_graph_passes("post_calibration_passes", config.post_calibration_passes, graph)
     graph = run_graph_passes("pre_convert_passes", others.pre_convert_passes, graph)
 
@@ -179,7 +179,3 @@ def finish(
         findings[method].attach_to(manager.exported_program(method))
         record_for(findings[method]).attach_to(manager.exported_program(method))
     return manager
-
-
-def _called_late(function: Any) -> Any:
-    yield from function() if function else ()

@@ -147,8 +147,9 @@ def _job(
 def _export(stage: Stage, artifact: PipelineArtifact) -> PipelineArtifact:
     # A copy, so that the stage does not keep a result that the session has released.
     own = copy.copy(stage)
-    is_ours = type(own) is TorchExportStage and artifact.get_context("pre_trace_hooks_applied")
-    if is_ours and own.strict and not any(artifact.get_context("dynamic_shapes", {}).values()):
+    has_quantized = artifact.get_context("pre_trace_hooks_applied")
+    is_static = not any(artifact.get_context("dynamic_shapes", {}).values())
+    if type(own) is TorchExportStage and own.strict and has_quantized and is_static:
         graphs = {method: traceable_without_dynamo(each) for method, each in artifact.data.items()}
         if None not in graphs.values():
             own.strict, artifact.data = False, graphs

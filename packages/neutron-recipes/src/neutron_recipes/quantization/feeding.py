@@ -82,12 +82,17 @@ class Feed:
                 self._random_state = torch.get_rng_state()
         return self._preview
 
-    def calibrate(self, prepared: GraphModule, reference: GraphModule, more: Iterable[Any]) -> None:
-        """`more` are other recipes' samples. `reference` is the float graph, for errors."""
+    def calibrate(
+        self,
+        prepared: GraphModule,
+        reference: GraphModule,
+        more: Callable[[], Iterable[Any]] | None,
+    ) -> None:
+        """`more` gives other recipes' samples. `reference` is the float graph, for errors."""
         if self._random_state is not None:
             torch.set_rng_state(self._random_state)
         variety = poor_calibration.Variety()
-        samples = itertools.chain(self._preview, self._samples, more)
+        samples = self._in_turn(more)
         # A buffer that takes a gradient along says so in the old pipeline's bytes.
         has_state = torch.is_grad_enabled() and bool(state_of(prepared))
         watch = averaged_range.watch(prepared, self._findings)
@@ -132,6 +137,12 @@ class Feed:
                 raise CalibrationError(
                     f"train_fn left NaN in {name}. Check its data for NaN, and its learning rate."
                 )
+
+    def _in_turn(self, more: Callable[[], Iterable[Any]] | None) -> Iterator[Sample]:
+        yield from self._preview
+        yield from self._samples
+        if more is not None:
+            yield from more()
 
     def _prepared_samples(
         self, function: Callable[..., Any] | None, examples: Sequence[Any], names: Sequence[str]
