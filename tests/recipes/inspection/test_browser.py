@@ -80,7 +80,7 @@ def test_a_cpu_operator_leads_to_its_reason_and_its_name_stays_text(show):
     page = show(subjects.residual_report())
     page.click(".graph .cpu .badge")
     assert "no Neutron converter" in page.inner_text("tr:target")
-    assert page.inner_text("tr:target .module") == f"gates.{subjects.MARKUP}"
+    assert page.inner_text("tr:target .module") == f"elu in gates.{subjects.MARKUP}"
     assert page.title() == page.inner_text("h1") == subjects.MARKUP
     assert page.locator("img").count() == 0
 
