@@ -109,7 +109,7 @@ def _verify(method: LoadedMethod, console: Console, session: ExportSession) -> V
         console.warn(f"The accuracy was not checked. {error}")
         return None
     if verification.sqnr_db < POOR_SQNR_DB:
-        console.warn(poor_accuracy(verification))
+        console.warn(poor_accuracy(verification, method.arguments.recipe))
     return verification
 
 

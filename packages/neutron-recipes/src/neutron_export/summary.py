@@ -43,7 +43,8 @@ def check_line(check: Check) -> str:
     return f"{check.name} {'passed' if check.passed else 'failed'}: {check.detail}"
 
 
-def poor_accuracy(verification: Verification) -> str:
+def poor_accuracy(verification: Verification, recipe: str) -> str:
+    remedy = "train for more steps on larger batches" if "qat" in recipe else "try --tune"
     places = "".join(
         f" The most is lost at {layer.name}: {layer.loss_db:.1f} dB."
         for layer in verification.worst_layers(1)
@@ -51,7 +52,7 @@ def poor_accuracy(verification: Verification) -> str:
     return (
         f"The program is far from the float model, with an SQNR of {verification.sqnr_db:.1f} dB."
         f"{places} Check that the calibration data is prepared as the real inputs are, or "
-        "try --tune."
+        f"{remedy}."
     )
 
 
