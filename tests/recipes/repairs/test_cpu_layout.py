@@ -1,7 +1,9 @@
 import torch
+from torch import nn
 from torch.nn import functional as F
 
 from support.faults import FaultTests, case, conv
+from support.judging import program_sqnr
 from support.programs import (
     PTQ_CPU,
     QAT_CPU,
@@ -27,3 +29,11 @@ class TestCpuLayout(FaultTests):
             channels_last=True,
         ),
     }
+
+
+def test_channels_last_weights_on_a_contiguous_input():
+    wrong = case(
+        lambda m, x: m.a(x),
+        a=lambda: nn.Conv2d(4, 4, 3).to(memory_format=torch.channels_last),
+    )
+    assert program_sqnr(wrong.export(PTQ_CPU), wrong.build(), wrong.data) > 28

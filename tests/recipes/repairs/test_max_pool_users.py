@@ -5,6 +5,7 @@ from neutron_recipes import (
     CompilerError,
 )
 from support.faults import FaultTests, case, conv
+from support.judging import program_sqnr
 from support.programs import (
     PTQ,
     QAT,
@@ -23,6 +24,11 @@ class TestMaxPoolUsers(FaultTests):
         "one_user": case(lambda m, x: m.a(F.max_pool2d(x, 2)), a=conv()),
         "average": case(lambda m, x: m.a(y := F.avg_pool2d(x, 2, 2)) + y, a=conv()),
     }
+
+
+def test_a_result_that_also_leaves_the_partition():
+    wrong = case(lambda m, x: m.a(y := F.max_pool2d(x, 2)) + y + F.elu(y), a=conv())
+    assert program_sqnr(wrong.export(PTQ), wrong.build(), wrong.data) > 28
 
 
 @pytest.mark.parametrize("compiler", ["host", "sdk"])

@@ -9,7 +9,7 @@ from torch.fx.passes.infra.pass_base import PassResult
 from neutron_recipes.graph.layout import CHANNELS_LAST, add_copy, is_permuted, order_of
 from neutron_recipes.graph.operators import calls
 from neutron_recipes.repairs.findings import Fault, Findings
-from neutron_recipes.upstream.kernels import TAKE_CHANNELS_LAST
+from neutron_recipes.upstream.kernels import CONVOLUTION_CAN_CHANGE_LAYOUT, TAKE_CHANNELS_LAST
 
 FAULT = Fault(
     "cpu_layout",
@@ -57,6 +57,11 @@ def _with_contiguous_inputs(graph: GraphModule, refusing: list[Node]) -> GraphMo
 
 
 def _refuses_its_layout(node: Node) -> bool:
+    if calls(node, "convolution") and not CONVOLUTION_CAN_CHANGE_LAYOUT:
+        # Channels-last weights give a channels-last result, whatever the input's layout.
+        given, result = (each.meta["val"] for each in (node.all_input_nodes[0], node))
+        is_odd = is_permuted(result) and order_of(result) != CHANNELS_LAST
+        return is_odd or order_of(given) != order_of(result)
     if not hasattr(node.target, "overloadpacket") or calls(node, *TAKE_CHANNELS_LAST):
         return False
     values = [each.meta.get("val") for each in node.all_input_nodes]

@@ -1,4 +1,4 @@
-"""What ExecuTorch's CPU kernels can do. No graph shows this, so it was found by running each."""
+"""What ExecuTorch's CPU kernels and converter can do. No graph shows this, so each was run."""
 
 from executorch import version
 
@@ -19,3 +19,6 @@ TAKE_CHANNELS_LAST = (
 )
 
 PAD_CAN_CROP = _RELEASE >= (1, 6)
+CONVOLUTION_CAN_CHANGE_LAYOUT = _RELEASE >= (1, 6)
+# The converter copies a max pool's result that leaves its partition.
+COPIES_POOLED_OUTPUT = _RELEASE >= (1, 6)
