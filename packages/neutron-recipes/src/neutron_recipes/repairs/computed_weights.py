@@ -1,14 +1,13 @@
 """PTQ folds BatchNorm only with stored weights, and pruning and weight norm compute theirs."""
 
-import torch
 from torch import nn
 from torch.fx import GraphModule, Node
 
 from neutron_recipes.graph.constants import constants_of
-from neutron_recipes.graph.editing import add_call, add_constant
+from neutron_recipes.graph.editing import add_constant
 from neutron_recipes.graph.operators import calls
 from neutron_recipes.repairs.findings import Fault, Findings
-from neutron_recipes.repairs.shared_layer import is_folded_into
+from neutron_recipes.repairs.shared_layer import is_folded_into, keep_apart
 
 FAULT = Fault(
     "computed_weights",
@@ -30,7 +29,7 @@ def repair(graph: GraphModule, findings: Findings) -> None:
                 value = nn.Parameter(constants.value(operand))
                 user.replace_input_with(operand, add_constant(user, "_computed", value))
         else:
-            norm.update_arg(0, add_call(norm, torch.ops.aten.clone.default, norm.args[0]))
+            keep_apart(norm)
     graph.graph.eliminate_dead_code()
 
 

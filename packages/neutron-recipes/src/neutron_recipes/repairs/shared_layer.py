@@ -2,9 +2,10 @@
 
 import dataclasses
 
+import torch
 from torch.fx import GraphModule, Node
 
-from neutron_recipes.graph.editing import add_alias, shape_of, stored_value
+from neutron_recipes.graph.editing import add_alias, add_call, shape_of, stored_value
 from neutron_recipes.graph.operators import arguments, calls, operator_name
 from neutron_recipes.repairs.findings import Fault, Findings
 
@@ -35,6 +36,11 @@ def repair(graph: GraphModule, findings: Findings, *, delegates: bool) -> None:
 def untie(layer: Node) -> None:
     for weight in filter(_is_shared, _weights(layer)):
         layer.replace_input_with(weight, add_alias(weight))
+
+
+def keep_apart(norm: Node) -> None:
+    """A copy before a BatchNorm keeps it from being folded."""
+    norm.update_arg(0, add_call(norm, torch.ops.aten.clone.default, norm.args[0]))
 
 
 def is_folded_into(layer: Node) -> bool:

@@ -11,7 +11,7 @@ from neutron_recipes.graph.editing import add_call, add_constant, replace, shape
 from neutron_recipes.graph.operators import arguments, calls, set_argument
 from neutron_recipes.options.recipe_type import NXPRecipeType
 from neutron_recipes.repairs.findings import Fault, Findings
-from neutron_recipes.repairs.shared_layer import folds_across_groups, is_folded_into
+from neutron_recipes.repairs.shared_layer import folds_across_groups, is_folded_into, keep_apart
 
 FAULT = Fault(
     "unexpected_call",
@@ -117,10 +117,6 @@ def _folds_across_groups(node: Node, _: NXPRecipeType) -> bool:
     return _is_folded_norm(node) and folds_across_groups(node.all_input_nodes[0])
 
 
-def _keep_apart(node: Node) -> None:
-    node.update_arg(0, add_call(node, aten.clone.default, node.args[0]))
-
-
 def _trains_without_weights(node: Node, recipe_type: NXPRecipeType) -> bool:
     if not (recipe_type.is_qat and _is_folded_norm(node)) or calls(node.args[0], "linear"):
         return False
@@ -144,7 +140,7 @@ _CASES = (
     _Case(_adds_number_to_linear, _number_as_tensor),
     _Case(_mixes_types, _convert_first),
     _Case(_splits_and_drops_a_part, _as_slices),
-    _Case(_folds_without_statistics, _keep_apart),
+    _Case(_folds_without_statistics, keep_apart),
     _Case(_trains_without_weights, _give_neutral_weights),
-    _Case(_folds_across_groups, _keep_apart),
+    _Case(_folds_across_groups, keep_apart),
 )

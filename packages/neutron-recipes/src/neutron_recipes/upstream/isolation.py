@@ -4,7 +4,7 @@ import contextlib
 import logging
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from neutron_recipes.upstream.leftovers import leftovers_dropped
 from neutron_recipes.upstream.private_names import ExperimentalWarning
@@ -37,10 +37,10 @@ def failed_tracing_unlogged() -> Iterator[None]:
     def is_useful(record: logging.LogRecord) -> bool:
         return record.levelno < logging.ERROR
 
-    with contextlib.ExitStack() as cleanup:
-        for name in ("torch._subclasses.fake_tensor", "torch.export._trace"):
-            logging.getLogger(name).addFilter(is_useful)
-            cleanup.callback(logging.getLogger(name).removeFilter, is_useful)
+    with (
+        _filtered("torch._subclasses.fake_tensor", is_useful),
+        _filtered("torch.export._trace", is_useful),
+    ):
         yield
 
 
@@ -58,6 +58,14 @@ def _logging_restored() -> Iterator[None]:
             def is_useful(record: logging.LogRecord, opening: str = opening) -> bool:
                 return not str(record.msg).startswith(opening)
 
-            logging.getLogger(name).addFilter(is_useful)
-            cleanup.callback(logging.getLogger(name).removeFilter, is_useful)
+            cleanup.enter_context(_filtered(name, is_useful))
         yield
+
+
+@contextlib.contextmanager
+def _filtered(name: str, is_useful: Callable[[logging.LogRecord], bool]) -> Iterator[None]:
+    logging.getLogger(name).addFilter(is_useful)
+    try:
+        yield
+    finally:
+        logging.getLogger(name).removeFilter(is_useful)
