@@ -21,6 +21,7 @@ from neutron_recipes import (
     get_calibration_inputs_fn_from_dataset_dir,
 )
 from neutron_recipes.graph.preserved_ops import PRESERVED_OPS
+from neutron_recipes.repairs.findings import findings_of
 from neutron_recipes.upstream.private_names import overwrite
 from support import models
 from support.judging import program_sqnr
@@ -113,6 +114,17 @@ def test_the_session_has_every_stage_and_its_delegation_info(capsys):
     )
     exported.print_delegation_info()
     assert "Total delegated subgraphs: 1" in capsys.readouterr().out
+
+
+def test_a_session_that_exports_again_reports_only_that_export():
+    model = build(models.linear)
+    data = [(torch.zeros(VECTOR),)] * 4
+    exported = session(model, PTQ_CPU, VECTOR, get_calibration_inputs_fn=lambda _: data)
+    assert findings_of(exported.get_edge_program_manager().exported_program())
+    data = DATA
+    exported.export()
+    assert findings_of(exported.get_edge_program_manager().exported_program()) == ()
+    assert program_sqnr(exported, model, DATA) > 30
 
 
 def test_a_private_name_that_is_gone_is_not_written_in_silence():

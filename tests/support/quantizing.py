@@ -6,7 +6,7 @@ from neutron_recipes import NeutronRecipeConfig, get_example_input, isolated_exp
 from neutron_recipes.graph.metrics import ErrorMeter
 from neutron_recipes.graph.operators import is_dequantize
 from neutron_recipes.graph.provenance import module_path
-from neutron_recipes.pipeline.path import Job, quantize
+from neutron_recipes.pipeline.path import quantize
 from neutron_recipes.pipeline.plan import Plan, new_recipe
 from neutron_recipes.quantization.feeding import Feed
 from neutron_recipes.quantization.weighted import is_weighted
@@ -17,11 +17,11 @@ def quantized(model, samples, recipe_type=PTQ_CPU, **options):
     """`samples` is one tensor, whose rows are the calibration data."""
     config = NeutronRecipeConfig((1, *samples.shape[1:]), calibration_data=samples, **options)
     with isolated_export():
-        plan = Plan(recipe_type, config, new_recipe(recipe_type, config))
-    example, findings = get_example_input(config.input_specs), plan.new_findings("forward")
+        plan = Plan(recipe_type, config, new_recipe(recipe_type, config), {"forward": model})
+    example, findings = get_example_input(config.input_specs), plan.findings["forward"]
     feed = Feed(config, "forward", (), [example], findings, config.train_fn)
     with isolated_export():
-        return quantize(plan, Job("forward", model.eval(), example, feed, findings))
+        return quantize(plan, "forward", model.eval(), feed)
 
 
 @torch.no_grad()

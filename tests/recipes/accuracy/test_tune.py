@@ -124,7 +124,7 @@ def test_a_corrected_bias_does_not_hide_the_other_layers_sensitivity():
     samples = (1 + 0.1 * torch.randn(16, 64)).index_fill(1, torch.tensor(0), 0)
     config = NeutronRecipeConfig((1, 64), calibration_data=samples)
     with isolated_export():
-        subject = Subject(Plan(PTQ, config, new_recipe(PTQ, config)), "forward", model, ())
+        subject = Subject(Plan(PTQ, config, new_recipe(PTQ, config), {"forward": model}), ())
         data = list(read_labelled_samples(samples, config.input_specs))
         judge = Judge(subject, data, Target(min_sqnr=0), None)
         before, after = (

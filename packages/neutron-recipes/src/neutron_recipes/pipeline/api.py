@@ -75,6 +75,6 @@ def _run(
         methods = as_methods(model)
         examples = {name: [get_example_input(config.input_spec_for(name))] for name in methods}
         session = SafelySavingSession(methods, examples, recipe)
-        install(session, Plan(recipe_type, config, recipe), methods)
+        install(session, Plan(recipe_type, config, recipe, methods))
         session.export()
     return session

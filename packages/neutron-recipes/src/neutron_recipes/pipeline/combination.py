@@ -11,8 +11,8 @@ from neutron_recipes.lowering.fusing import FollowingPartitioner
 from neutron_recipes.lowering.partitioning import MethodPartitioner, partitioner_for_method
 from neutron_recipes.options.hooks import call_hook
 from neutron_recipes.pipeline.plan import Plan
+from neutron_recipes.quantization.float_partitioner import SparingFloatLayers
 from neutron_recipes.quantization.quantizer import QuantizerSlot
-from neutron_recipes.repairs.findings import Findings
 from neutron_recipes.upstream.recipe_fields import (
     foreign_source_transforms,
     pre_partitioning_callback,
@@ -98,7 +98,7 @@ def check_stages(stages: Collection[StageType]) -> None:
 
 
 def partitioners_by_method(
-    plan: Plan, programs: dict[str, ExportedProgram], findings: dict[str, Findings]
+    plan: Plan, programs: dict[str, ExportedProgram]
 ) -> dict[str, list[Any]]:
     """Neutron's and then the others', once every recipe's callback has seen them."""
     config, template = plan.config, plan.neutron
@@ -122,8 +122,9 @@ def partitioners_by_method(
     by_method: dict[str, list[Any]] = {method: [] for method in programs}
     for method, program in programs.items():
         if neutron:
-            own = MethodPartitioner(neutron[method], config, method, program, findings[method])
-            by_method[method].append(own)
+            own = MethodPartitioner(neutron[method], config, method, program, plan.findings[method])
+            kept = plan.records[method].kept_float
+            by_method[method].append(SparingFloatLayers(own, kept) if kept else own)
         by_method[method] += [
             FollowingPartitioner(
                 other, keeps_preserved=bool(neutron), keeps_boundary=config.remove_quant_io_ops

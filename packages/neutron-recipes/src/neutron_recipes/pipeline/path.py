@@ -1,10 +1,9 @@
 """A model's whole path, in order: `quantize` each method, and then `lower` them together."""
 
 import copy
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
+import torch
 from executorch.exir import EdgeProgramManager, to_edge_transform_and_lower
 from executorch.exir.backend.backend_api import validation_disabled
 from torch import nn
@@ -12,6 +11,7 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
 from neutron_recipes.graph.editing import twin
+from neutron_recipes.inputs.models import blame_spec_if_forward_fails, in_eval_mode
 from neutron_recipes.lowering import edge_passes
 from neutron_recipes.lowering.cortex_m.lowering import LowerToCortexM
 from neutron_recipes.lowering.delegates import compile_pending, refuse_placeholders
@@ -24,12 +24,9 @@ from neutron_recipes.pipeline.plan import Plan
 from neutron_recipes.quantization import steps
 from neutron_recipes.quantization.batch_size import BatchConstants, has_fixed_batch_size
 from neutron_recipes.quantization.feeding import Feed
-from neutron_recipes.quantization.float_partitioner import SparingFloatLayers
 from neutron_recipes.quantization.quantizer import new_quantizer
-from neutron_recipes.quantization.record import record_for
 from neutron_recipes.quantization.remedies import Remedies
 from neutron_recipes.repairs import lost_signal, non_finite, schedule
-from neutron_recipes.repairs.findings import Findings
 from neutron_recipes.repairs.qat_settings import QatSettings
 from neutron_recipes.repairs.state import State
 from neutron_recipes.repairs.tiny_range import TinyRanges
@@ -37,37 +34,36 @@ from neutron_recipes.rewrites.schedule import rewrite_captured
 from neutron_recipes.upstream.recipe_fields import pre_trace_hooks
 
 
-@dataclass(frozen=True)
-class Job:
-    """One float method that has passed every check which needs no capture."""
-
-    method: str
-    model: nn.Module
-    example: Sequence[Any]
-    feed: Feed
-    findings: Findings
-    # For a search, which quantizes one capture in many ways.
-    captured: GraphModule | None = None
-
-
-def capture(plan: Plan, job: Job) -> GraphModule:
-    specs, hooks = plan.config.input_spec_for(job.method), pre_trace_hooks(plan.recipe)
+def capture(plan: Plan, method: str, model: nn.Module, example: tuple[Any, ...]) -> GraphModule:
     is_dynamic = plan.recipe.quantization_recipe.dynamic_batch_size
-    return steps.capture(job.method, job.model, job.example, specs, hooks, dynamic_batch=is_dynamic)
+    shapes = ({0: torch.export.Dim("batch", min=1)},) * len(example) if is_dynamic else None
+    with in_eval_mode(model):
+        with torch.no_grad():
+            for hook in pre_trace_hooks(plan.recipe):
+                hook(method, model)
+        try:
+            program = torch.export.export(model, example, dynamic_shapes=shapes, strict=True)
+        except Exception:
+            blame_spec_if_forward_fails(model, plan.config.input_spec_for(method), method)
+            raise
+    # Guards would hold calibration and training to the captured batch size.
+    return program.module(check_guards=False)
 
 
-def quantize(plan: Plan, job: Job) -> GraphModule:
-    """Matches ExecuTorch's `calibrate_and_quantize`. `others` are other recipes' steps."""
-    config, others, is_qat = plan.config, plan.recipe.quantization_recipe, plan.recipe_type.is_qat
-    feed, findings, specs = job.feed, job.findings, config.input_spec_for(job.method)
-    trains = feed.train_fn is not None
-    remedies = Remedies(config, job.method, findings, is_qat=is_qat)
+def quantize(
+    plan: Plan, method: str, model: nn.Module, feed: Feed, captured: GraphModule | None = None
+) -> GraphModule:
+    """Matches ExecuTorch's `calibrate_and_quantize`. A search passes one `captured` many times."""
+    config, is_qat, trains = plan.config, plan.recipe_type.is_qat, feed.train_fn is not None
+    findings, record = plan.findings[method], plan.records[method]
+    others = plan.recipe.quantization_recipe
+    remedies = Remedies(config, method, record, is_qat=is_qat)
 
     # Capture.
-    graph = capture(plan, job) if job.captured is None else twin(job.captured)
-    non_finite.refuse_bad_weights(graph, job.method)
+    graph = capture(plan, method, model, feed.example) if captured is None else twin(captured)
+    non_finite.refuse_bad_weights(graph, method)
     feed.takes_any_batch = not has_fixed_batch_size(graph)
-    batch_constants = BatchConstants(job.model, specs)
+    batch_constants = BatchConstants(model, config.input_spec_for(method))
     if trains:
         batch_constants.mark(graph)
     else:
@@ -78,7 +74,7 @@ def quantize(plan: Plan, job: Job) -> GraphModule:
 
     # Repair and rewrite.
     schedule.repair_captured(graph, findings, plan.recipe_type)
-    kept = record_for(findings).kept_float
+    kept = record.kept_float
     rewrite_captured(graph, config, plan.recipe_type, findings, trains=trains, kept_float=kept)
     state = State(graph)
     qat = QatSettings(graph, findings, trains=trains) if is_qat else None
@@ -123,23 +119,17 @@ def quantize(plan: Plan, job: Job) -> GraphModule:
 
 
 def lower(
-    plan: Plan,
-    programs: dict[str, ExportedProgram],
-    findings: dict[str, Findings],
-    constant_methods: dict[str, Any] | None,
-    generate_etrecord: bool,
+    plan: Plan, programs: dict[str, ExportedProgram], constants: Any, generate_etrecord: bool
 ) -> EdgeProgramManager:
     """To edge, partition, and then `finish`."""
     lowering = plan.recipe.lowering_recipe
-    partitioners = partitioners_by_method(plan, programs, findings)
+    partitioners = partitioners_by_method(plan, programs)
     passes: dict[str, list[Any]] = {
         method: [edge_passes.prepare_for_partitioning] for method in programs
     }
     for method, program in programs.items():
         for source in lowering.edge_transform_passes or ():
             passes[method] += passes_as_list(source, method, program)
-        if plan.neutron and (kept := record_for(findings[method]).kept_float):
-            partitioners[method][0] = SparingFloatLayers(partitioners[method][0], kept)
     if all(each is plan.neutron for each in lowering.partitioners or ()):
         programs = {method: decomposed_once(program) for method, program in programs.items()}
     with validation_disabled():
@@ -147,19 +137,17 @@ def lower(
             programs,
             transform_passes=passes,
             partitioner=partitioners,
-            constant_methods=constant_methods,
+            constant_methods=constants,
             # Lowering adds to the config's lists, after which `combine` would refuse the recipe.
             compile_config=copy.copy(lowering.edge_compile_config),
             generate_etrecord=generate_etrecord,
         )
-    return finish(plan, manager, findings)
+    return finish(plan, manager)
 
 
-def finish(
-    plan: Plan, manager: EdgeProgramManager, findings: dict[str, Findings]
-) -> EdgeProgramManager:
+def finish(plan: Plan, manager: EdgeProgramManager) -> EdgeProgramManager:
     """Compile the partitions, and settle what is left on the CPU."""
-    config = plan.config
+    config, findings = plan.config, plan.findings
     if neutron := plan.neutron:
         dump_kernels = config.dump_kernel_selection_code
         compile_pending(manager, findings, for_board=neutron.for_board, dump_kernels=dump_kernels)
@@ -177,5 +165,5 @@ def finish(
     refuse_placeholders(manager)
     for method in manager.methods & findings.keys():
         findings[method].attach_to(manager.exported_program(method))
-        record_for(findings[method]).attach_to(manager.exported_program(method))
+        plan.records[method].attach_to(manager.exported_program(method))
     return manager

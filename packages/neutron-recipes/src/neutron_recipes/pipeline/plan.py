@@ -1,4 +1,4 @@
-"""What one export is to do, and the `ExportRecipe` that says so to ExecuTorch."""
+"""What one export is to do and has found, and the `ExportRecipe` that stands for it."""
 
 import logging
 from dataclasses import dataclass
@@ -11,6 +11,7 @@ from neutron_recipes.lowering.partitioning import RecipePartitioner
 from neutron_recipes.options.config import NeutronRecipeConfig
 from neutron_recipes.options.recipe_type import NXPRecipeType
 from neutron_recipes.quantization.quantizer import QuantizerSlot
+from neutron_recipes.quantization.record import Record
 from neutron_recipes.repairs.findings import Findings
 from neutron_recipes.toolchain.discovery import compiles_for_board
 from neutron_recipes.upstream import cortex_m
@@ -20,13 +21,28 @@ from neutron_recipes.upstream.recipe_fields import ask_for_etrecord
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Plan:
-    """`recipe` is ours, combined with those of other backends."""
+    """`recipe` is ours, combined with those of other backends. The rest is by method.
+
+    `models` are the caller's own: QAT must not train the copies that SOURCE_TRANSFORM makes.
+    """
 
     recipe_type: NXPRecipeType
     config: NeutronRecipeConfig
     recipe: ExportRecipe
+    models: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        self.start_afresh()
+
+    def start_afresh(self) -> None:
+        keep, has_own = self.config.keep_old_bytes, self.config.get_quantizer_fn is not None
+        self.findings = {
+            method: Findings(method, keep_old_bytes=keep, has_own_quantizer=has_own)
+            for method in self.models
+        }
+        self.records = {method: Record() for method in self.models}
 
     @property
     def neutron(self) -> RecipePartitioner | None:
@@ -39,13 +55,6 @@ class Plan:
         sources = (self.config.calibration_data, self.config.get_calibration_inputs_fn)
         has_function = self.recipe.quantization_recipe.calibration_inputs_fn is not None
         return has_function and not self.recipe_type.is_qat and all(s is None for s in sources)
-
-    def new_findings(self, method: str) -> Findings:
-        return Findings(
-            method,
-            keep_old_bytes=self.config.keep_old_bytes,
-            has_own_quantizer=self.config.get_quantizer_fn is not None,
-        )
 
 
 def executorch_backend_config() -> ExecutorchBackendConfig:

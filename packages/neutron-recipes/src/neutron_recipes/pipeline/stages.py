@@ -21,24 +21,18 @@ from neutron_recipes.inputs.spec import check_inputs_match
 from neutron_recipes.lowering.partitioning import create_intermediates_dir
 from neutron_recipes.lowering.plain_graphs import traceable_without_dynamo
 from neutron_recipes.pipeline.combination import check_combination, check_stages
-from neutron_recipes.pipeline.path import Job, lower, quantize
+from neutron_recipes.pipeline.path import lower, quantize
 from neutron_recipes.pipeline.plan import Plan
 from neutron_recipes.quantization.feeding import Feed
-from neutron_recipes.repairs.findings import Findings
 from neutron_recipes.upstream.leftovers import leftovers_dropped
 from neutron_recipes.upstream.private_names import etrecord_of
 from neutron_recipes.upstream.recipe_fields import foreign_source_transforms
 
 logger = logging.getLogger(__name__)
 
-_FINDINGS = "neutron_findings"
 
-
-def install(session: ExportSession, plan: Plan, models: dict[str, Any]) -> None:
-    """Make the checks that should not wait for the slow work, and register our stages.
-
-    `models` are the caller's own: QAT must not train the copies that SOURCE_TRANSFORM makes.
-    """
+def install(session: ExportSession, plan: Plan) -> None:
+    """Make the checks that should not wait for the slow work, and register our stages."""
     stock = dict(session.get_all_registered_stages())
     check_stages(stock)
     check_combination(plan)
@@ -47,11 +41,13 @@ def install(session: ExportSession, plan: Plan, models: dict[str, Any]) -> None:
     if plan.config.dump_kernel_selection_code and not (plan.neutron and plan.neutron.for_board):
         logger.warning("dump_kernel_selection_code writes nothing without NXP's compiler.")
 
-    own = None if foreign_source_transforms(plan.recipe) else models
+    quantizes = StageType.QUANTIZE in stock
     work: dict[StageType, Callable[[PipelineArtifact], PipelineArtifact]] = {
-        StageType.QUANTIZE: lambda artifact: _quantize_all(plan, own or artifact.data, artifact),
+        StageType.QUANTIZE: lambda artifact: _quantize_all(plan, artifact),
         StageType.TORCH_EXPORT: lambda artifact: _export(stock[StageType.TORCH_EXPORT], artifact),
-        StageType.TO_EDGE_TRANSFORM_AND_LOWER: lambda artifact: _lower_all(plan, artifact),
+        StageType.TO_EDGE_TRANSFORM_AND_LOWER: lambda artifact: _lower_all(
+            plan, artifact, quantizes
+        ),
         # Stock, it would apply every recipe's edge passes a second time.
         StageType.EDGE_PROGRAM_MANAGER_TRANSFORM: lambda artifact: artifact,
     }
@@ -104,25 +100,24 @@ def check_quantized_programs(plan: Plan, artifact: PipelineArtifact) -> None:
         logger.warning("For an ETRecord on this ExecuTorch, pass generate_etrecord=True too.")
 
 
-def _quantize_all(
-    plan: Plan, given: dict[str, Any], artifact: PipelineArtifact
-) -> PipelineArtifact:
+def _quantize_all(plan: Plan, artifact: PipelineArtifact) -> PipelineArtifact:
+    plan.start_afresh()  # A session can export again.
+    given = artifact.data if foreign_source_transforms(plan.recipe) else plan.models
     models = {method: runnable(model) for method, model in given.items()}
-    findings = {method: plan.new_findings(method) for method in models}
     examples = artifact.get_context("example_inputs")
     # Every method is checked before the first one's slow work.
-    jobs = [_job(plan, name, models[name], examples.get(name), findings[name]) for name in models]
-    artifact.data = models | {job.method: quantize(plan, job) for job in jobs if job}
-    artifact.add_context(_FINDINGS, findings)
-    artifact.add_context("pre_trace_hooks_applied", any(jobs))
+    feeds = {name: _checked_feed(plan, name, models[name], examples.get(name)) for name in models}
+    artifact.data = {
+        name: quantize(plan, name, models[name], feed) if feed else models[name]
+        for name, feed in feeds.items()
+    }
+    artifact.add_context("pre_trace_hooks_applied", any(feeds.values()))
     if plan.config.use_profiling:
         artifact.add_context("generate_etrecord", True)
     return artifact
 
 
-def _job(
-    plan: Plan, method: str, model: nn.Module, examples: Any, findings: Findings
-) -> Job | None:
+def _checked_feed(plan: Plan, method: str, model: nn.Module, examples: Any) -> Feed | None:
     """None for a method that is quantized already."""
     specs = plan.config.input_spec_for(method)
     names = check_model(model, specs, method)
@@ -140,8 +135,7 @@ def _job(
     if plan.calibrates_on_recipe_alone:
         samples = plan.recipe.quantization_recipe.calibration_inputs_fn
         config = dataclasses.replace(config, get_calibration_inputs_fn=lambda _: samples())
-    feed = Feed(config, method, names, examples, findings, train_fn)
-    return Job(method, model, examples[0], feed, findings)
+    return Feed(config, method, names, examples, plan.findings[method], train_fn)
 
 
 def _export(stage: Stage, artifact: PipelineArtifact) -> PipelineArtifact:
@@ -157,14 +151,11 @@ def _export(stage: Stage, artifact: PipelineArtifact) -> PipelineArtifact:
     return own.get_artifacts()
 
 
-def _lower_all(plan: Plan, artifact: PipelineArtifact) -> PipelineArtifact:
-    programs = artifact.data
-    findings = artifact.get_context(_FINDINGS)
-    if findings is None:
+def _lower_all(plan: Plan, artifact: PipelineArtifact, is_checked: bool) -> PipelineArtifact:
+    if not is_checked:
         check_quantized_programs(plan, artifact)
-        findings = {method: plan.new_findings(method) for method in programs}
     constants, etrecord = map(artifact.get_context, ("constant_methods", "generate_etrecord"))
-    artifact.data = manager = lower(plan, programs, findings, constants, bool(etrecord))
+    artifact.data = manager = lower(plan, artifact.data, constants, bool(etrecord))
     # For `session.print_delegation_info`.
     by_method = {
         method: get_delegation_info(manager.exported_program(method).graph_module)

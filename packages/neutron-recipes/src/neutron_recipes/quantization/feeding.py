@@ -42,6 +42,7 @@ class Feed:
         train_fn: TrainFn | None,
     ) -> None:
         self.train_fn = train_fn
+        self.example = tuple(examples[0])
         # Known after capture.
         self.takes_any_batch = False
         # A few real samples that the model has been given.

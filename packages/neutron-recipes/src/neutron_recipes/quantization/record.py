@@ -2,15 +2,12 @@
 
 import contextlib
 import hashlib
-import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import torch
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
-
-from neutron_recipes.repairs.findings import Findings
 
 _KEY = "neutron_quantization_record"
 _MOST_FINGERPRINTS = 4096
@@ -41,14 +38,6 @@ class Record:
 
     def attach_to(self, program: ExportedProgram) -> None:
         program.graph_module.meta[_KEY] = self
-
-
-# A method's findings are what goes with it from one stage to the next.
-_records: weakref.WeakKeyDictionary[Findings, Record] = weakref.WeakKeyDictionary()
-
-
-def record_for(findings: Findings) -> Record:
-    return _records.setdefault(findings, Record())
 
 
 def record_of(program: ExportedProgram) -> Record:

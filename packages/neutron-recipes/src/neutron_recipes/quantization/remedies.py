@@ -10,15 +10,14 @@ from neutron_recipes.errors import ConfigError
 from neutron_recipes.options.config import NeutronRecipeConfig
 from neutron_recipes.quantization import bias_correction, equalization, keep_float, observers
 from neutron_recipes.quantization.feeding import Feed
-from neutron_recipes.quantization.record import record_for
-from neutron_recipes.repairs.findings import Findings
+from neutron_recipes.quantization.record import Record
 
 
 class Remedies:
     """With the default options, none of these changes the graph."""
 
     def __init__(
-        self, config: NeutronRecipeConfig, method: str, findings: Findings, *, is_qat: bool
+        self, config: NeutronRecipeConfig, method: str, record: Record, *, is_qat: bool
     ) -> None:
         if is_qat and (unfit := [each for each in config.remedies if each != "keep_float"]):
             raise ConfigError(
@@ -28,7 +27,7 @@ class Remedies:
         self._config = config
         self._method = method
         self._is_qat = is_qat
-        self._record = record_for(findings)
+        self._record = record
 
     def on_captured(self, graph: GraphModule, feed: Feed) -> None:
         if entries := self._config.value_for("keep_float", self._method):

@@ -1,8 +1,5 @@
 """The steps of quantization that are ExecuTorch's and torchao's, in the old pipeline's order."""
 
-from collections.abc import Sequence
-from typing import Any
-
 import torch
 from executorch.backends.nxp.aten_passes.fuse_batch_norm_with_linear_pass import (
     FuseBatchNormWithLinearPass,
@@ -14,42 +11,15 @@ from executorch.backends.nxp.aten_passes.simulated_linear_bn_fusion_passes impor
 from executorch.backends.transforms.quantize_fused_convbn_bias_pass import (
     QuantizeFusedConvBnBiasAtenPass,
 )
-from torch import nn
 from torch.fx import GraphModule
 from torchao.quantization.pt2e.quantize_pt2e import prepare_pt2e
 from torchao.quantization.pt2e.quantizer import Quantizer
 
 from neutron_recipes.graph.aliases import state_kept
 from neutron_recipes.graph.operators import calls
-from neutron_recipes.inputs.models import blame_spec_if_forward_fails, in_eval_mode
-from neutron_recipes.inputs.spec import InputSpecs
 from neutron_recipes.repairs import frozen_state
 from neutron_recipes.repairs.findings import Findings
 from neutron_recipes.upstream import pt2e
-
-
-def capture(
-    method: str,
-    model: nn.Module,
-    example: Sequence[Any],
-    specs: InputSpecs,
-    hooks: Sequence[Any],
-    *,
-    dynamic_batch: bool,
-) -> GraphModule:
-    batch = torch.export.Dim("batch", min=1)
-    shapes = tuple({0: batch} for _ in example) if dynamic_batch else None
-    with in_eval_mode(model):
-        with torch.no_grad():
-            for hook in hooks:
-                hook(method, model)
-        try:
-            program = torch.export.export(model, tuple(example), dynamic_shapes=shapes, strict=True)
-        except Exception:
-            blame_spec_if_forward_fails(model, specs, method)
-            raise
-    # Guards would hold calibration and training to the captured batch size.
-    return program.module(check_guards=False)
 
 
 def own_buffers(captured: GraphModule) -> None:

@@ -29,7 +29,7 @@ class Adapter:
 
     def before_capture(self) -> None:
         session = upstream.running_session()
-        install(session, self._plan(session), upstream.session_models(session))
+        install(session, self._plan(session))
 
     def before_lowering(self, method: str, program: ExportedProgram) -> list[Any]:
         """For a model that is captured already. Its session has no earlier stage with a hook."""
@@ -44,22 +44,21 @@ class Adapter:
     def _take_over(self, session: ExportSession, artifact: PipelineArtifact) -> None:
         """The stock stage is running, so it partitions for us, and the next one finishes."""
         plan, running = self._plan(session), _lowering_stage(session)
-        install(session, plan, upstream.session_models(session))
+        install(session, plan)
         session.register_stage(StageType.TO_EDGE_TRANSFORM_AND_LOWER, running)
         check_quantized_programs(plan, artifact)
-        findings = {method: plan.new_findings(method) for method in artifact.data}
         lowering = plan.recipe.lowering_recipe
         lowering.edge_transform_passes[:] = [
             each if isinstance(each, _Listed) else _Listed(passes_as_list, each)
             for each in lowering.edge_transform_passes
         ]
-        partitioners = partitioners_by_method(plan, artifact.data, findings)
+        partitioners = partitioners_by_method(plan, artifact.data)
         upstream.reconfigure_running_lowering(
             session, partitioners, copy.copy(lowering.edge_compile_config)
         )
 
         def finishing(lowered: PipelineArtifact) -> PipelineArtifact:
-            lowered.data = finish(plan, lowered.data, findings)
+            lowered.data = finish(plan, lowered.data)
             # ExecuTorch 1.5 hands out the earlier stage's as the session's edge program.
             running.get_artifacts().data = lowered.data
             return lowered
@@ -68,7 +67,8 @@ class Adapter:
         session.register_stage(last, NeutronStage(session.get_registered_stage(last), finishing))
 
     def _plan(self, session: ExportSession) -> Plan:
-        return Plan(self.recipe_type, self.config, upstream.session_recipe(session))
+        recipe, models = upstream.session_recipe(session), upstream.session_models(session)
+        return Plan(self.recipe_type, self.config, recipe, models)
 
 
 class _Listed(functools.partial[list[Any]]):

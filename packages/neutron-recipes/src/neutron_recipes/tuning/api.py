@@ -86,7 +86,7 @@ def tune(
     with isolated_export():
         with quietly():
             recipe = combine(new_recipe(recipe_type, config), combine_with)
-        subject = Subject(Plan(recipe_type, config, recipe), method, module, names)
+        subject = Subject(Plan(recipe_type, config, recipe, {method: module}), names)
         first = subject.quantized({})
         searched, held_back = _split(samples, first.record.calibrated_on)
         judge = Judge(subject, searched, target, metric)

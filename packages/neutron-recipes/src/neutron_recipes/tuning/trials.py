@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import nn
 from torch.fx import GraphModule, Node
 
 from neutron_recipes.data import LabelledSample
@@ -20,11 +19,11 @@ from neutron_recipes.graph.provenance import traced_name
 from neutron_recipes.inputs.spec import get_example_input
 from neutron_recipes.inspection.own_metric import Metric
 from neutron_recipes.inspection.tally import Tally
-from neutron_recipes.pipeline.path import Job, capture, quantize
+from neutron_recipes.pipeline.path import capture, quantize
 from neutron_recipes.pipeline.plan import Plan
 from neutron_recipes.quantization.feeding import Feed
 from neutron_recipes.quantization.layer_names import fused_with
-from neutron_recipes.quantization.record import Record, record_for
+from neutron_recipes.quantization.record import Record
 from neutron_recipes.quantization.weighted import multiplications
 from neutron_recipes.tuning.results import Trial
 from neutron_recipes.tuning.running import Outputs, outputs_of, streamline
@@ -47,13 +46,13 @@ class Quantized:
 class Subject:
     """One method of the float model, captured once."""
 
-    def __init__(self, plan: Plan, method: str, model: nn.Module, names: Sequence[str]) -> None:
-        self.method = method
+    def __init__(self, plan: Plan, names: Sequence[str]) -> None:
+        ((self.method, self._model),) = plan.models.items()
         self.config = plan.config
-        self.specs = plan.config.input_spec_for(method)
-        self._plan, self._model, self._names = plan, model, names
+        self.specs = plan.config.input_spec_for(self.method)
+        self._plan, self._names = plan, names
         with quietly():
-            self.captured = capture(plan, self._job(plan))
+            self.captured = capture(plan, self.method, self._model, self._feed(plan).example)
 
     def quantized(self, options: dict[str, Any]) -> Quantized:
         start = time.monotonic()
@@ -65,10 +64,9 @@ class Subject:
         config = dataclasses.replace(self.config, **hooks, **options)
         plan = dataclasses.replace(self._plan, config=config)
         with quietly():
-            job = dataclasses.replace(self._job(plan), captured=self.captured)
-            graph = quantize(plan, job)
+            graph = quantize(plan, self.method, self._model, self._feed(plan), self.captured)
         streamline(graph)
-        record = record_for(job.findings)
+        record = plan.records[self.method]
         share, seconds = self._int8_share(record.kept_float), time.monotonic() - start
         prepared, calibrated = earlier
         return Quantized(config.remedies, graph, prepared, calibrated, record, share, seconds)
@@ -78,10 +76,9 @@ class Subject:
         kept = sum(count for node, count in work.items() if traced_name(node) in kept_float)
         return 100 * (1 - kept / max(sum(work.values()), 1))
 
-    def _job(self, plan: Plan) -> Job:
-        example, findings = get_example_input(self.specs), plan.new_findings(self.method)
-        feed = Feed(plan.config, self.method, self._names, [example], findings, None)
-        return Job(self.method, self._model, example, feed, findings)
+    def _feed(self, plan: Plan) -> Feed:
+        examples, findings = [get_example_input(self.specs)], plan.findings[self.method]
+        return Feed(plan.config, self.method, self._names, examples, findings, None)
 
 
 class Judge:
