@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from neutron_export.arguments import parse_arguments
+from neutron_export.recipe_names import RECIPES
 
 MODEL = "nets.py:Net --input-shape 1,16"
 VALID = f"{MODEL} --calibration samples.npy -o out.pte"
@@ -87,3 +88,11 @@ def test_torch_is_not_imported(line, status, words):
     assert words in result.stdout + result.stderr
     assert "neutron_export.arguments" in imported
     assert not imported & {"torch", "numpy", "neutron_recipes"}
+
+
+def test_the_recipe_names_have_the_librarys_traits():
+    from neutron_recipes import NXPRecipeType
+
+    assert {
+        each.name.lower().replace("_", "-"): (each.is_qat, each.delegates) for each in NXPRecipeType
+    } == RECIPES

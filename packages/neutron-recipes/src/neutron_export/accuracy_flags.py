@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from neutron_export import values
+from neutron_export.recipe_names import RECIPES
 
 OBSERVERS = ("histogram", "minmax", "percentile", "mse")
 # The config's fields, which have flags of the same names.
@@ -71,7 +72,7 @@ def accuracy_conflicts(arguments: argparse.Namespace) -> Iterator[str]:
     for name in (*given, *(["tune"] if arguments.tune else [])):
         if arguments.keep_old_bytes:
             yield f"{_flag(name)} would change the bytes that --keep-old-bytes keeps"
-        if "qat" in arguments.recipe and name != "keep_float":
+        if RECIPES[arguments.recipe].is_qat and name != "keep_float":
             yield f"{_flag(name)} needs a PTQ recipe, not {arguments.recipe}"
     if "observer" in given and arguments.quantizer_fn:
         yield "--observer does not go with --quantizer-fn, whose observers are kept"

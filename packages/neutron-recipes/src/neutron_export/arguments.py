@@ -11,12 +11,11 @@ from neutron_export.board_flags import add_board_flags, board_conflicts
 from neutron_export.command import EXIT_STATUSES
 from neutron_export.method_flags import StartMethod, by_method, method_problems
 from neutron_export.overwriting import output_problems
+from neutron_export.recipe_names import DEFAULT_PTQ, DEFAULT_QAT, RECIPES
 from neutron_export.settings.file import SettingsError
 from neutron_export.settings.merging import merged_arguments
 from neutron_export.settings.parser import SettingsParser
 from neutron_export.settings.paths import working_in
-
-RECIPES = ("int8-ptq-neutron", "int8-ptq-no-delegate", "int8-qat-neutron", "int8-qat-no-delegate")
 
 # Config field: (default, help). The flag is the field's name, after `--no-` if it is on by default.
 SWITCHES = {
@@ -57,7 +56,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         if not arguments.output:
             parser.error("the following arguments are required: -o/--output")
         trains = any(each.train_fn for each in methods)
-        arguments.recipe = arguments.recipe or (RECIPES[2] if trains else RECIPES[0])
+        arguments.recipe = arguments.recipe or (DEFAULT_QAT if trains else DEFAULT_PTQ)
         arguments.etrecord = None
         if arguments.use_profiling:
             arguments.etrecord = arguments.output.with_suffix(".etrecord")
@@ -172,7 +171,7 @@ def _add_quantization(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("quantization")
     group.add_argument(
         "--recipe",
-        choices=RECIPES,
+        choices=tuple(RECIPES),
         metavar="NAME",
         help=f"{', '.join(RECIPES)} (default: the first, or the third with --train-fn)",
     )
@@ -306,13 +305,13 @@ def _conflicts(arguments: argparse.Namespace) -> Iterator[str]:
         has_data = arguments.calibration or arguments.verify_data
         if getattr(arguments, field) is not None and not has_data:
             yield f"{flag_of(field)} says how to read --calibration or --verify-data: pass one"
-    if arguments.train_fn and "qat" not in arguments.recipe:
+    if arguments.train_fn and not RECIPES[arguments.recipe].is_qat:
         yield f"--train-fn needs a QAT recipe, not {arguments.recipe}"
     if arguments.train_fn and arguments.random_calibration:
         yield "--train-fn takes the place of calibration: drop --random-calibration"
     if arguments.xnnpack and arguments.cpu_kernels == "cortex-m":
         yield "--xnnpack is not allowed with --cpu-kernels cortex-m: it does not run on a Cortex-M"
-    if arguments.require_npu and arguments.recipe.endswith("no-delegate"):
+    if arguments.require_npu and not RECIPES[arguments.recipe].delegates:
         yield f"--require-npu cannot hold for {arguments.recipe}, which delegates nothing"
     if arguments.no_verify and (arguments.min_sqnr is not None or arguments.verify_data):
         yield "--no-verify goes with neither --min-sqnr nor --verify-data"

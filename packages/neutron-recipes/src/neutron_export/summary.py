@@ -3,6 +3,7 @@
 from argparse import Namespace
 from collections.abc import Iterator
 
+from neutron_export.recipe_names import RECIPES
 from neutron_recipes import Check, CpuReason, Explanation, Report, Verification
 from neutron_recipes.programs.description import KINDS
 
@@ -16,9 +17,7 @@ def summarize(report: Report, arguments: Namespace, *, is_written: bool) -> str:
         explanation = method.explanation
         lines.append(str(explanation) if arguments.explain else explanation.summary())
         if not arguments.explain:
-            lines += _cpu_layers(
-                explanation, delegates=not arguments.recipe.endswith("no-delegate")
-            )
+            lines += _cpu_layers(explanation, delegates=RECIPES[arguments.recipe].delegates)
         lines += [
             f"  {each}" if each.repaired else f"  Warning: {each}" for each in method.findings
         ]
@@ -44,7 +43,7 @@ def check_line(check: Check) -> str:
 
 
 def poor_accuracy(verification: Verification, recipe: str) -> str:
-    remedy = "train for more steps on larger batches" if "qat" in recipe else "try --tune"
+    remedy = "train for more steps on larger batches" if RECIPES[recipe].is_qat else "try --tune"
     places = "".join(
         f" The most is lost at {layer.name}: {layer.loss_db:.1f} dB."
         for layer in verification.worst_layers(1)
