@@ -138,12 +138,14 @@ class Tally:
         """A lone value that is no probability and never changes its sign would always agree."""
         if self._width != 1 or self._returns_class or self._labels:
             return False
-        scores = [expected for expected, _ in self._answers]
-        return max(scores) < 0 or (min(scores) >= 0 and max(scores) > 1)
+        signs = {expected < 0 for expected, _ in self._answers}
+        return len(signs) == 1 and not self._gives_probability()
+
+    def _gives_probability(self) -> bool:
+        return all(0 <= expected <= 1 for expected, _ in self._answers)
 
     def _choices(self) -> tuple[torch.Tensor, torch.Tensor]:
         answers = torch.tensor(self._answers)
         if self._width == 1 and not self._returns_class:
-            is_probability = ((answers[:, 0] >= 0) & (answers[:, 0] <= 1)).all()
-            answers = answers > (0.5 if is_probability else 0)
+            answers = answers > (0.5 if self._gives_probability() else 0)
         return answers[:, 0].long(), answers[:, 1].long()
