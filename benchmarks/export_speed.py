@@ -1,6 +1,7 @@
 """CPU time and peak memory of exports, as ratios to the old pipeline. Run `nox -s bench`."""
 
 import argparse
+import ctypes
 import gc
 import hashlib
 import logging
@@ -20,6 +21,7 @@ import support  # noqa: F401 (provides the SDK, so it comes first)
 
 # isort: split
 import numpy as np
+import psutil
 import torch
 from executorch.backends.nxp.recipes import nxp_recipe_provider as stock
 from executorch.export import ExportRecipe, export
@@ -198,14 +200,21 @@ def leaks(_: int) -> None:
     print(f"Objects kept by each export: old {old.result[0]:.0f}, ours {ours.result[0]:.0f}")
     assert ours.result[1] == 0, "objects of our own classes are kept"
 
-    def large_exports(way: str, count: int) -> None:
+    def resident_after(way: str, count: int) -> float:
         for _ in range(count):
             through(WAYS[way], Job(partial(nn.Linear, 2048, 2048), (1, 2048)))
-            gc.collect()
+        gc.collect()
+        # glibc holds on to freed blocks, which would look like growth for the first few exports.
+        ctypes.CDLL(None).malloc_trim(0)
+        return psutil.Process().memory_info().rss / 2**20
+
+    def growth_mib(way: str) -> float:
+        before = resident_after(way, 2)
+        return (resident_after(way, 10) - before) / 10
 
     for way in ("old", "ours"):
-        few, many = (measure(partial(large_exports, way, count)).peak_mib for count in (2, 12))
-        print(f"{way}: each export of a 16 MiB model adds {(many - few) / 160:.2f} times its size")
+        kept = measure(partial(growth_mib, way)).result
+        print(f"{way}: each export of a 16 MiB model keeps {kept / 16:.2f} times its size")
 
 
 def streaming(_: int) -> None:
