@@ -42,6 +42,12 @@ def accumulates(m, x):
     return total
 
 
+def flattens_after_a_transposed_write(m, x):
+    y = m.a(x)
+    y.transpose(1, 2)[:, :3].relu_()
+    return y.view(1, -1) + y.tanh().view(1, -1)
+
+
 class TestViewWrite(FaultTests):
     kind = "view_write"
     wrong = {
@@ -50,6 +56,8 @@ class TestViewWrite(FaultTests):
         "gate": case(writing(gate), a=conv()),
         "clamp": case(writing(lambda y, x: y.view(1, -1).clamp_(min=0)), a=conv()),
         "transposed": case(writing(lambda y, x: y.transpose(1, 2)[:, :3].relu_()), a=conv()),
+        "power": case(writing(lambda y, x: y[:, :2].pow_(2)), a=conv(), on_cpu=1),
+        "flattened": case(flattens_after_a_transposed_write, a=conv(), on_cpu=2),
         "channel": case(writing(copy_a_channel), a=conv(), on_cpu=2),
         "strided": case(writing(copy_every_second), a=conv(), on_cpu=3),
         "earlier_view": case(reads_an_earlier_view, a=conv()),

@@ -49,6 +49,16 @@ def copied_before_a_write(x):
     return x.mul_(x.flatten(2).unsqueeze(3).amax(2, keepdim=True)) + before
 
 
+def copied_between_a_rewrite_and_a_write(x):
+    y = F.silu(x)
+    before = y.clone()
+    return y.relu_() + before
+
+
+def along_the_width(m, x):
+    return (x - m.mean[:6]) / m.std[:6]
+
+
 REWRITTEN = {
     "silu": plain(F.silu),
     "silu-in-place": plain(lambda x: F.silu(x, inplace=True)),
@@ -75,6 +85,7 @@ REWRITTEN = {
     "standardisation": case(lambda m, x: (x - m.mean.view(1, 8, 1, 1)) / m.std[:, None, None]),
     "standardisation-row": case(lambda m, x: m.std * x + m.mean, ROW),
     "standardisation-last": case(lambda m, x: (x.transpose(1, 2) - m.mean) / m.std, SIGNAL),
+    "standardisation-view": case(lambda m, x: along_the_width(m, x).relu().view(-1, 288)),
     "ceil_mode": plain(lambda x: F.max_pool2d(x.relu(), 3, 2, ceil_mode=True)),
     "global_pool": plain(lambda x: x - F.adaptive_max_pool2d(x, 1) + x.min(1, keepdim=True)[0]),
     "global_pool-signal": plain(
@@ -84,8 +95,21 @@ REWRITTEN = {
     "parts-index": plain(lambda x: x[:, :, -1] + x.unbind(3)[2]),
     "expansion": plain(lambda x: x * x.mean((2, 3), keepdim=True).expand_as(x)),
     "contiguous": plain(lambda x: x.transpose(1, 2).contiguous().view(-1, 48), SIGNAL),
+    "contiguous-twice": plain(
+        lambda x: x.transpose(1, 2).contiguous().view(-1, 6, 2, 4).view(-1, 48), SIGNAL
+    ),
     "no_op": plain(lambda x: F.max_pool2d(torch.cat([x.float().clone()], 1), 2)),
     "in_place": plain(lambda x: F.max_pool2d(x.add_(1).sigmoid_(), 2)),
+}
+
+# A part of each stays on the CPU.
+PARTLY_REWRITTEN = {
+    "a copy that has become necessary": case(
+        lambda m, x: along_the_width(m, x).contiguous().sin().view(-1, 288)
+    ),
+    "view_as": case(lambda m, x: along_the_width(m, x).view_as(x.flatten(1))),
+    "as_strided": case(lambda m, x: along_the_width(m, x).as_strided((3, 8), (4, 1))),
+    "a copy between a rewrite and a write": plain(copied_between_a_rewrite_and_a_write),
 }
 
 LEFT = {

@@ -36,10 +36,11 @@ def test_every_rule_has_a_case():
     assert names == {name.partition("-")[0] for name in cases.REWRITTEN}
 
 
-@pytest.mark.parametrize("name", cases.REWRITTEN)
+@pytest.mark.parametrize("name", [*cases.REWRITTEN, *cases.PARTLY_REWRITTEN])
 def test_the_values_are_equal_at_any_batch_size(name):
-    model, graph, has_changed = rewritten(cases.REWRITTEN[name])
-    batch = 3 * torch.randn(5, *cases.REWRITTEN[name][1][1:])
+    case = (cases.REWRITTEN | cases.PARTLY_REWRITTEN)[name]
+    model, graph, has_changed = rewritten(case)
+    batch = 3 * torch.randn(5, *case[1][1:])
     assert has_changed
     torch.testing.assert_close(graph.forward(batch), model(batch))
 

@@ -3,12 +3,13 @@
 import contextlib
 import operator
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
 
 from neutron_recipes.graph.editing import store, stored_value
-from neutron_recipes.graph.operators import calls, operator_name
+from neutron_recipes.graph.operators import calls, operator_name, short_name
 from neutron_recipes.upstream.private_names import schema_of
 
 
@@ -38,6 +39,27 @@ def base_of(node: Node) -> Node:
     while (source := viewed(node)) is not None:
         node = source
     return node
+
+
+def writers_of(node: Node) -> Iterator[Node]:
+    """The calls that write to `node`'s memory, through any view."""
+    pending = [base_of(node)]
+    while pending:
+        source = pending.pop()
+        views = [user for user in source.users if viewed(user) is source]
+        yield from filter(writes, views)
+        pending += views
+
+
+def out_of_place(write: Node) -> Any:
+    """The operator that returns what `write` stores, if any. Its overload may have another name."""
+
+    def parameters(target: object) -> list[str]:
+        return [str(each.type) for each in schema_of(target).arguments]
+
+    packet = getattr(torch.ops.aten, short_name(operator_name(write)), None)
+    overloads = (getattr(packet, name) for name in packet.overloads()) if packet else ()
+    return next((each for each in overloads if parameters(each) == parameters(write.target)), None)
 
 
 def state_of(graph: GraphModule) -> list[Node]:

@@ -12,10 +12,18 @@ from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 
 from neutron_recipes.errors import ModelError
-from neutron_recipes.graph.aliases import base_of, dependents, state_of, viewed, writes
+from neutron_recipes.graph.aliases import (
+    base_of,
+    dependents,
+    out_of_place,
+    state_of,
+    viewed,
+    writes,
+)
 from neutron_recipes.graph.editing import add_call, add_constant, shape_of
-from neutron_recipes.graph.operators import arguments, calls, operator_name
+from neutron_recipes.graph.operators import arguments, calls
 from neutron_recipes.graph.provenance import layer_name
+from neutron_recipes.graph.retracing import add_same_view, retrace
 from neutron_recipes.repairs.findings import Fault, Findings
 
 FAULT = Fault(
@@ -70,6 +78,7 @@ def _rebuild(base: Node, family: list[Node], nodes: list[Node]) -> None:
     changes = set(filter(writes, family))
     latest = base
     views: dict[Node, Node] = {}
+    readers: list[Node] = []
 
     def read(node: Node, before: Node) -> Node:
         if node not in parents:
@@ -80,7 +89,7 @@ def _rebuild(base: Node, family: list[Node], nodes: list[Node]) -> None:
             return read(parent, before)
         if node not in views:
             args = map_arg(node.args, lambda each: read(each, before))
-            views[node] = add_call(before, node.target, *args, **node.kwargs)  # type: ignore[arg-type]
+            views[node] = add_same_view(before, node, args)
         return views[node]
 
     for node in nodes:
@@ -97,12 +106,14 @@ def _rebuild(base: Node, family: list[Node], nodes: list[Node]) -> None:
             latest = value
             views.clear()
         elif node not in parents:
-            for source in node.all_input_nodes:
+            for source in filter(parents.__contains__, node.all_input_nodes):
                 node.replace_input_with(source, read(source, node))
+                readers.append(node)
     for node in reversed(family[1:]):
         node.graph.erase_node(node)
     if base.op == "get_attr":
         add_call(base.graph.output_node(), aten.copy_.default, base, latest)
+    retrace(readers, has_moved=True)
     base.graph.eliminate_dead_code()
 
 
@@ -119,8 +130,7 @@ def _result_of(write: Node, args: Any, kwargs: Any) -> Node:
             source = add_call(write, aten.expand.default, source, list(traced.shape))
             source = add_call(write, aten.contiguous.default, source)
         return source
-    _, name, overload = operator_name(write).split(".")
-    functional = getattr(getattr(aten, name.removesuffix("_"), None), overload, None)
+    functional = out_of_place(write)
     if functional is None:
         raise ModelError(
             f"{layer_name(write)} writes through a view, which quantization would lose. Compute a "

@@ -5,9 +5,9 @@ from typing import Protocol
 
 from torch.fx import GraphModule, Node
 
-from neutron_recipes.graph.editing import replace
 from neutron_recipes.graph.operators import operator_name
 from neutron_recipes.graph.provenance import traced_name
+from neutron_recipes.graph.retracing import substitute
 from neutron_recipes.options.config import NeutronRecipeConfig
 from neutron_recipes.options.recipe_type import NXPRecipeType
 from neutron_recipes.repairs.findings import Findings
@@ -81,7 +81,7 @@ def rewrite_captured(
             continue
         rule = next((each for each in rules if each.applies(node, scope)), None)
         if rule and config.npu_rewrites:
-            replace(node, new := rule.rewrite(node, scope))
+            substitute(node, new := rule.rewrite(node, scope))
             # Such as a grouped convolution, once its padding is in numbers.
             pending += [new] if is_made(new) else []
         elif rule:

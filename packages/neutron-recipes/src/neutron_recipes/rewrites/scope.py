@@ -11,7 +11,7 @@ from executorch.backends.nxp.quantizer.patterns import SharedSpecPattern
 from torch import nn
 from torch.fx import GraphModule, Node
 
-from neutron_recipes.graph.aliases import base_of, viewed, writes
+from neutron_recipes.graph.aliases import viewed, writers_of, writes
 from neutron_recipes.graph.constants import Constants
 from neutron_recipes.graph.editing import add_call, add_constant, shape_of, stored_value
 from neutron_recipes.graph.operators import calls
@@ -27,16 +27,13 @@ class Scope:
         self.is_qat = is_qat
         self._target = target
         self.trains = trains
-        self._writers: dict[Node, list[Node]] = {}
-        for node in filter(writes, graph.graph.nodes):
-            self._writers.setdefault(base_of(node), []).append(node)
         self._constants = Constants(graph.graph, self._fixed_tensor)
 
     def constant(self, argument: object) -> torch.Tensor | None:
         """A number, or a tensor that neither the inputs nor training can change."""
         if isinstance(argument, (int, float)):
             return torch.tensor(float(argument))
-        if not isinstance(argument, Node) or base_of(argument) in self._writers:
+        if not isinstance(argument, Node) or any(writers_of(argument)):
             return None
         value = self._constants.value(argument)
         return value.float() if isinstance(value, torch.Tensor) else None
@@ -52,7 +49,7 @@ class Scope:
 
     def is_written(self, node: Node) -> bool:
         """Whether `node`'s memory is written to after `node` has its value."""
-        return any(each > node for each in self._writers.get(base_of(node), ()))
+        return any(each > node for each in writers_of(node))
 
     def is_quantized(self, node: Node) -> bool:
         """Whether `node` gets a range, which operators that only move values need to inherit."""
@@ -78,7 +75,7 @@ class Scope:
 
     def _fixed_tensor(self, node: Node) -> torch.Tensor | None:
         value = stored_value(node)
-        if value is None or node in self._writers or (self.trains and value.requires_grad):
+        if value is None or any(writers_of(node)) or (self.trains and value.requires_grad):
             return None
         return value
 

@@ -3,7 +3,7 @@
 from torch.fx import Node
 
 from neutron_recipes.graph.operators import calls
-from neutron_recipes.rewrites.scope import Scope, aten, source_of
+from neutron_recipes.rewrites.scope import Scope, source_of
 
 EMITS = ("aten.view_copy.default",)
 
@@ -16,8 +16,4 @@ def applies(node: Node, scope: Scope) -> bool:
 
 
 def rewrite(node: Node, scope: Scope) -> Node:
-    for user in node.users:
-        # In place, because the view may carry a note that its size follows the batch.
-        if user.target == aten.view.default:
-            user.target = aten.reshape.default
     return source_of(node)
