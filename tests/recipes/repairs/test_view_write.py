@@ -65,4 +65,6 @@ class TestViewWrite(FaultTests):
     }
     sound = {
         "whole": case(writing(lambda y, x: y.add_(x).relu_()), a=conv()),
+        "after_a_cast": case(lambda m, x: m.a(x).float().add_(1), a=conv()),
+        "after_a_copy": case(lambda m, x: m.a(x).transpose(1, 2).contiguous().sin_(), a=conv()),
     }

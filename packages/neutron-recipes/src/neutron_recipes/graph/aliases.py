@@ -28,9 +28,11 @@ def viewed(node: Node) -> Node | None:
     if node.target is operator.getitem:
         return source if viewed(source) else None
     if calls(node, "reshape", "reshape_as", "flatten", "contiguous", "to", "type_as"):
-        # These copy where they must.
-        storages = [each.meta["val"].untyped_storage() for each in (node, source)]
-        return source if storages[0] is storages[1] else None
+        # These copy where they must. What quantization inserts is not traced, and is a copy itself.
+        own, other = (each.meta.get("val") for each in (node, source))
+        if own is None or other is None:
+            return None
+        return source if own.untyped_storage() is other.untyped_storage() else None
     is_idle_dropout = "dropout" in operator_name(node) and node.args[2:3] == (False,)
     return source if is_idle_dropout or _alias_of_first_argument(node) else None
 
