@@ -1,6 +1,6 @@
 from torch.nn import functional as F
 
-from support.faults import FaultTests, case, linear
+from support.faults import FaultTests, case, conv, linear
 from support.programs import PTQ, QAT
 
 
@@ -9,9 +9,20 @@ def two_branches(m, x):
     return m.fc(x.tanh().view(4, 16)) + m.other(F.elu(x.relu().view(4, 16)))
 
 
+def pooled_after(step):
+    """The pool shares its input's range only if the quantizer knows `step`."""
+    return lambda m, x: m.b(F.max_pool2d(step(m.a(x)), 2))
+
+
 class TestUnequalScales(FaultTests):
     kind = "unequal_scales"
     has_old_bytes = False
     recipe_types = (PTQ, QAT)
-    wrong = {"view": case(two_branches, fc=linear(), other=linear(), shape=(1, 64), on_cpu=2)}
-    sound = {"alone": case(lambda m, x: m.fc(x.tanh().view(4, 16)), fc=linear(), shape=(1, 64))}
+    wrong = {
+        "view": case(two_branches, fc=linear(), other=linear(), shape=(1, 64), on_cpu=2),
+        "max_pool": case(pooled_after(lambda y: y.float()), a=conv(), b=conv(), on_cpu=1),
+    }
+    sound = {
+        "alone": case(lambda m, x: m.fc(x.tanh().view(4, 16)), fc=linear(), shape=(1, 64)),
+        "max_pool": case(pooled_after(lambda y: y.relu()), a=conv(), b=conv()),
+    }

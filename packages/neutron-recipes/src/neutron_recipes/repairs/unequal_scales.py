@@ -3,6 +3,8 @@
 `moved_range` and `copied_range` prevent the usual cases. This takes the rest.
 """
 
+import operator
+
 from executorch.backends.nxp.neutron_partitioner import NXP_DELEGATION_TAG, NXP_DO_NOT_DELEGATE
 from torch.export import ExportedProgram
 from torch.fx import Node
@@ -19,7 +21,7 @@ FAULT = Fault(
 
 _MOVING = (
     *("view_copy", "slice_copy", "constant_pad_nd", "pad", "clone", "_clone_dim_order"),
-    *("upsample_nearest2d", "upsample_bilinear2d"),
+    *("upsample_nearest2d", "upsample_bilinear2d", "max_pool2d_with_indices"),
 )
 
 
@@ -37,6 +39,9 @@ def _changes_scale(node: Node) -> bool:
     if NXP_DELEGATION_TAG not in node.meta or not calls(node, *_MOVING):
         return False
     source = node.all_input_nodes[0]
+    results = [user for user in node.users if user.target is operator.getitem] or [node]
     return is_static_dequantize(source) and any(
-        is_static_quantize(user) and user.args[1:3] != source.args[1:3] for user in node.users
+        is_static_quantize(user) and user.args[1:3] != source.args[1:3]
+        for result in results
+        for user in result.users
     )
