@@ -14,6 +14,12 @@ def pooled_after(step):
     return lambda m, x: m.b(F.max_pool2d(step(m.a(x)), 2))
 
 
+def viewed_twice(m, x):
+    """The pool's values are smaller than the range that it shares with the convolution."""
+    y = F.avg_pool2d(m.a(x), 3, 1, 1).float()
+    return m.b(y.view(1, -1).view(y.shape))
+
+
 class TestUnequalScales(FaultTests):
     kind = "unequal_scales"
     has_old_bytes = False
@@ -21,6 +27,7 @@ class TestUnequalScales(FaultTests):
     wrong = {
         "view": case(two_branches, fc=linear(), other=linear(), shape=(1, 64), on_cpu=2),
         "max_pool": case(pooled_after(lambda y: y.float()), a=conv(), b=conv(), on_cpu=1),
+        "two_views": case(viewed_twice, a=conv(), b=conv(), on_cpu=2),
     }
     sound = {
         "alone": case(lambda m, x: m.fc(x.tanh().view(4, 16)), fc=linear(), shape=(1, 64)),

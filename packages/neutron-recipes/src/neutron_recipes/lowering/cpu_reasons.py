@@ -19,6 +19,7 @@ from executorch.backends.nxp.neutron_partitioner import (
 from torch.export import ExportedProgram
 from torch.fx import Node
 
+from neutron_recipes.graph.clusters import leaders
 from neutron_recipes.graph.operators import converts_type, operator_name
 from neutron_recipes.toolchain.host_backend import compile_options
 from neutron_recipes.upstream.inspection import refusing_check
@@ -80,7 +81,7 @@ class _Judge:
         self._partitioner = partitioner
         self._excluded = excluded
         self._options = compile_options(partitioner.delegation_spec.compile_specs)
-        self._nodes = {f"{node.name}_cluster": node for node in program.graph.nodes}
+        self._leaders = leaders(program.graph)
         self._withdrawn = barred_nodes(program).difference(excluded)
         # A converter withdraws its own node only; the search for no-ops, the whole partition.
         self._no_op_clusters = {
@@ -90,7 +91,7 @@ class _Judge:
         self._weights = EdgeProgramToIRConverter.map_inputs_to_parameters(program, weights)
 
     def verdict(self, node: Node) -> Verdict:
-        leader = self._nodes.get(node.meta.get("cluster", ""), node)
+        leader = self._leaders[node]
         if leader is node or not QDQClusterRecognizer.is_auxiliary_node(node):
             return self._own_verdict(node)
         verdict = self._own_verdict(leader)

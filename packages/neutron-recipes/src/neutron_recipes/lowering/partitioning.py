@@ -17,13 +17,19 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 
 from neutron_recipes.errors import ConfigError, ModelError
+from neutron_recipes.graph.clusters import withdraw
 from neutron_recipes.graph.preserved_ops import PRESERVED_OPS
 from neutron_recipes.lowering.cpu_reasons import barred_nodes, record_verdicts
 from neutron_recipes.lowering.delegates import NeutronPendingBackend
 from neutron_recipes.lowering.plain_graphs import is_plain
 from neutron_recipes.options.config import NeutronRecipeConfig
 from neutron_recipes.options.exclusions import Exclusion, log_surprises
-from neutron_recipes.repairs import excluded_permute, shared_dequantize, unequal_scales
+from neutron_recipes.repairs import (
+    carried_activation,
+    excluded_permute,
+    shared_dequantize,
+    unequal_scales,
+)
 from neutron_recipes.repairs.findings import Findings
 from neutron_recipes.toolchain.compiler import BOARD_BACKEND_ID, HOST_BACKEND_ID
 
@@ -124,7 +130,11 @@ class MethodPartitioner(Partitioner):
         devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()  # type: ignore[no-untyped-call]
         with torch.random.fork_rng(devices=devices):
             result = neutron.partition(exported_program)
-            while unequal_scales.repair(exported_program, self._findings):
+            while unconvertible := [
+                *unequal_scales.to_withdraw(exported_program, self._findings),
+                *carried_activation.to_withdraw(exported_program, self._findings, neutron),
+            ]:
+                withdraw(exported_program.graph, unconvertible)
                 result = neutron.partition(exported_program)
         shared_dequantize.repair(result.tagged_exported_program, self._findings)
         record_verdicts(result.tagged_exported_program, neutron, excluded)

@@ -5,7 +5,7 @@
 
 import operator
 
-from executorch.backends.nxp.neutron_partitioner import NXP_DELEGATION_TAG, NXP_DO_NOT_DELEGATE
+from executorch.backends.nxp.neutron_partitioner import NXP_DELEGATION_TAG
 from torch.export import ExportedProgram
 from torch.fx import Node
 
@@ -25,20 +25,16 @@ _MOVING = (
 )
 
 
-def repair(tagged: ExportedProgram, findings: Findings) -> bool:
-    """Whether the program has lost its tags, and has to be partitioned again."""
-    barred = findings.to_repair(FAULT, list(filter(_changes_scale, tagged.graph.nodes)))
-    for node in barred:
-        node.meta[NXP_DO_NOT_DELEGATE] = True
-    for node in tagged.graph.nodes if barred else ():
-        node.meta.pop(NXP_DELEGATION_TAG, None)
-    return bool(barred)
+def to_withdraw(tagged: ExportedProgram, findings: Findings) -> list[Node]:
+    return findings.to_repair(FAULT, list(filter(_changes_scale, tagged.graph.nodes)))
 
 
 def _changes_scale(node: Node) -> bool:
     if NXP_DELEGATION_TAG not in node.meta or not calls(node, *_MOVING):
         return False
     source = node.all_input_nodes[0]
+    while calls(source, *_MOVING):
+        source = source.all_input_nodes[0]
     results = [user for user in node.users if user.target is operator.getitem] or [node]
     return is_static_dequantize(source) and any(
         is_static_quantize(user) and user.args[1:3] != source.args[1:3]

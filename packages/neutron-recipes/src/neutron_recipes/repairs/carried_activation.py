@@ -1,0 +1,33 @@
+"""The partitioner takes an activation along with a neighbour, without asking its converter."""
+
+from executorch.backends.nxp.neutron_partitioner import (
+    NXP_DELEGATION_TAG,
+    NeutronPartitioner,
+    supported_ops,
+)
+from torch.export import ExportedProgram
+from torch.fx import Node
+
+from neutron_recipes.graph.operators import calls
+from neutron_recipes.repairs.findings import Fault, Findings
+
+FAULT = Fault(
+    "carried_activation",
+    harm="it is delegated with a neighbour, and then fails in the converter.",
+    repair="Both run on the CPU.",
+    has_old_bytes=False,
+)
+
+
+def to_withdraw(
+    tagged: ExportedProgram, findings: Findings, partitioner: NeutronPartitioner
+) -> list[Node]:
+    target, options = partitioner.neutron_target_spec, partitioner.custom_delegation_options
+    refused = [
+        node
+        for node in tagged.graph.nodes
+        if NXP_DELEGATION_TAG in node.meta
+        and calls(node, "hardtanh", "relu", "sigmoid", "tanh")
+        and not supported_ops[node.target].is_supported(node, target, {}, options)
+    ]
+    return findings.to_repair(FAULT, refused)
