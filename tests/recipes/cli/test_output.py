@@ -18,7 +18,7 @@ from neutron_recipes.repairs.findings import Finding, Findings
 
 ARGUMENTS = Namespace(
     explain=False,
-    recipe="",
+    recipe="int8-ptq-neutron",
     report=[],
     output="out.pte",
     etrecord=None,
