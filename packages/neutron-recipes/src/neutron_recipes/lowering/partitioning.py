@@ -25,7 +25,7 @@ from neutron_recipes.lowering.plain_graphs import is_plain
 from neutron_recipes.options.config import NeutronRecipeConfig
 from neutron_recipes.options.exclusions import Exclusion, log_surprises
 from neutron_recipes.repairs import (
-    carried_activation,
+    carried_along,
     excluded_permute,
     shared_dequantize,
     unequal_scales,
@@ -132,7 +132,7 @@ class MethodPartitioner(Partitioner):
             result = neutron.partition(exported_program)
             while unconvertible := [
                 *unequal_scales.to_withdraw(exported_program, self._findings),
-                *carried_activation.to_withdraw(exported_program, self._findings, neutron),
+                *carried_along.to_withdraw(exported_program, self._findings, neutron),
             ]:
                 withdraw(exported_program.graph, unconvertible)
                 result = neutron.partition(exported_program)

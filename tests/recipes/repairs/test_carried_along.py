@@ -15,8 +15,8 @@ def with_its_copy(m, x):
     return y + y.clone()
 
 
-class TestCarriedActivation(FaultTests):
-    kind = "carried_activation"
+class TestCarriedAlong(FaultTests):
+    kind = "carried_along"
     has_old_bytes = False
     recipe_types = (PTQ, QAT)
     wrong = {
@@ -28,5 +28,6 @@ class TestCarriedActivation(FaultTests):
             on_cpu=2,
         ),
         "sigmoid": case(with_its_copy, a=conv(), on_cpu=2),
+        "pixel_shuffle": case(lambda m, x: F.pixel_shuffle(m.a(x), 2).relu(), a=conv(), on_cpu=4),
     }
     sound = {"relu": case(classifier(lambda y: y.relu_()), a=conv(), fc=linear(), shape=SMALL)}

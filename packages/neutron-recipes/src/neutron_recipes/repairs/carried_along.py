@@ -1,5 +1,6 @@
-"""The partitioner takes an activation along with a neighbour, without asking its converter."""
+"""The partitioner takes some operators along with a neighbour, without asking their converter."""
 
+from executorch.backends.nxp.backend.edge_program_converter import EdgeProgramToIRConverter
 from executorch.backends.nxp.neutron_partitioner import (
     NXP_DELEGATION_TAG,
     NeutronPartitioner,
@@ -12,7 +13,7 @@ from neutron_recipes.graph.operators import calls
 from neutron_recipes.repairs.findings import Fault, Findings
 
 FAULT = Fault(
-    "carried_activation",
+    "carried_along",
     harm="it is delegated with a neighbour, and then fails in the converter.",
     repair="Both run on the CPU.",
     has_old_bytes=False,
@@ -23,11 +24,14 @@ def to_withdraw(
     tagged: ExportedProgram, findings: Findings, partitioner: NeutronPartitioner
 ) -> list[Node]:
     target, options = partitioner.neutron_target_spec, partitioner.custom_delegation_options
+    weights = EdgeProgramToIRConverter.map_inputs_to_parameters(
+        tagged, partitioner.post_quantization_state_dict
+    )
     refused = [
         node
         for node in tagged.graph.nodes
         if NXP_DELEGATION_TAG in node.meta
-        and calls(node, "hardtanh", "relu", "sigmoid", "tanh")
-        and not supported_ops[node.target].is_supported(node, target, {}, options)
+        and calls(node, "hardtanh", "relu", "sigmoid", "tanh", "permute_copy")
+        and not supported_ops[node.target].is_supported(node, target, weights, options)
     ]
     return findings.to_repair(FAULT, refused)
