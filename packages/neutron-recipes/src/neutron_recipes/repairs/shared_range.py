@@ -10,7 +10,7 @@ from neutron_recipes.graph.editing import add_call, shape_of
 from neutron_recipes.graph.operators import arguments, calls
 from neutron_recipes.repairs import annotations
 from neutron_recipes.repairs.findings import Fault, Findings
-from neutron_recipes.repairs.survey import Survey
+from neutron_recipes.repairs.survey import Range, Survey
 
 FAULT = Fault(
     "shared_range",
@@ -38,7 +38,7 @@ def repair(graph: GraphModule, findings: Findings, survey: Survey) -> None:
         if shares and calls(node, "sum", *_RESCALING, *_JOINING) and _is_harmed(node, survey):
             harmed.append(node)
             if findings.allow(FAULT):
-                _separate(node, survey.is_qat)
+                _separate(node, survey)
     findings.to_repair(FAULT, harmed)
 
 
@@ -85,10 +85,11 @@ def _may_grow(node: Node, *, is_fixed: bool) -> bool:
     return len(ranges) > 1 or not calls(node, "cat", "maximum", "minimum")
 
 
-def _separate(node: Node, is_qat: bool) -> None:
-    if calls(node, "sum"):
+def _separate(node: Node, survey: Survey) -> None:
+    is_qat = survey.is_qat
+    if calls(node, "sum") and not _terms_cancel(node, survey):
         _as_scaled_mean(node, is_qat)
-    elif calls(node, *_RESCALING):
+    elif calls(node, "sum", *_RESCALING):
         (source,) = node.all_input_nodes
         annotations.annotation(node).input_qspec_map = {
             source: annotations.operand_spec(source, is_qat)
@@ -98,15 +99,32 @@ def _separate(node: Node, is_qat: bool) -> None:
         _widen(node, is_qat)
 
 
+def _terms_cancel(node: Node, survey: Survey) -> bool:
+    """Whether their mean would be rounded away in the range of the terms."""
+    source = node.all_input_nodes[0]
+    result, terms = survey.range_of(node), survey.range_of(source)
+    if result is None or terms is None:
+        return False
+    count = _term_count(node)
+    return result.is_lost_in(Range(count * terms.low, count * terms.high))
+
+
+def _summed_dims(node: Node) -> list[int]:
+    return list(arguments(node).get("dim") or range(len(shape_of(node.all_input_nodes[0]))))
+
+
+def _term_count(node: Node) -> int:
+    shape = shape_of(node.all_input_nodes[0])
+    return math.prod(shape[dim] for dim in _summed_dims(node))
+
+
 def _as_scaled_mean(node: Node, is_qat: bool) -> None:
-    """A `sum` that changes its scale would move to the CPU, and a mean fits its input's range."""
-    source, given = node.all_input_nodes[0], arguments(node)
-    shape = shape_of(source)
-    dims = list(given.get("dim") or range(len(shape)))
-    mean = add_call(node, torch.ops.aten.mean.dim, source, dims, given.get("keepdim", False))
+    """A `sum` that changes its scale would move to the CPU, and a mean keeps its input's."""
+    source, keeps_dims = node.all_input_nodes[0], arguments(node).get("keepdim", False)
+    mean = add_call(node, torch.ops.aten.mean.dim, source, _summed_dims(node), keeps_dims)
     annotations.annotation(mean).input_qspec_map = {source: SharedQuantizationSpec(source)}
     annotations.annotation(mean).output_qspec = SharedQuantizationSpec(source)
-    product = annotations.add_scaling(node, mean, math.prod(shape[dim] for dim in dims), is_qat)
+    product = annotations.add_scaling(node, mean, _term_count(node), is_qat)
     # The node itself becomes the product, because later annotations refer to it.
     node.target, node.args, node.kwargs = product.target, product.args, {}
     vars(annotations.annotation(node)).update(vars(annotations.annotation(product)))

@@ -12,6 +12,8 @@ from neutron_recipes.data.samples import Sample
 from neutron_recipes.graph.aliases import dependents, state_of
 from neutron_recipes.graph.running import run_watched
 
+_COARSE_RATIO = 12
+
 
 class Range(NamedTuple):
     """It includes 0, as every int8 range does."""
@@ -25,6 +27,10 @@ class Range(NamedTuple):
 
     def __or__(self, other: "Range") -> "Range":
         return Range(min(self.low, other.low), max(self.high, other.high))
+
+    def is_lost_in(self, other: "Range") -> bool:
+        """Whether the other's steps are so coarse that about 25 dB are left of these values."""
+        return other.span > _COARSE_RATIO * self.span > 0
 
     def exceeds(self, other: "Range", *, by: float) -> bool:
         """By a share of the other's span."""
