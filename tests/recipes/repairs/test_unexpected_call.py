@@ -20,6 +20,7 @@ class TestUnexpectedCall(FaultTests):
     wrong = {
         "no_stride": case(lambda m, x: F.avg_pool2d(m.a(x), 2), a=conv()),
         "sigmoid_in_place": case(lambda m, x: m.a(x).sigmoid_(), a=conv()),
+        "rrelu": case(lambda m, x: F.rrelu(m.a(x), 0.1, 0.5), a=conv()),
         "linear_plus_number": case(lambda m, x: m.fc(x) + 1.0, fc=linear(), shape=VECTOR),
         "mask_times_number": case(lambda m, x: m.a(x) + (x.abs() >= 0) * 0.5, a=conv(), on_cpu=2),
         "half_a_split": case(lambda m, x: m.a(x).split(2, 1)[1].relu(), a=conv()),

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch.fx import GraphModule, Node
 
+from neutron_recipes.graph.aliases import writes
 from neutron_recipes.graph.editing import add_call, add_constant, replace, shape_of
 from neutron_recipes.graph.operators import arguments, calls, set_argument
 from neutron_recipes.options.recipe_type import NXPRecipeType
@@ -53,6 +54,17 @@ def _is_fused_sigmoid_in_place(node: Node, _: NXPRecipeType) -> bool:
 
 def _out_of_place(node: Node) -> None:
     replace(node, add_call(node, aten.sigmoid.default, *node.args))
+
+
+def _is_settled_rrelu(node: Node, _: NXPRecipeType) -> bool:
+    return calls(node, "rrelu") and not arguments(node)["training"]
+
+
+def _as_leaky_relu(node: Node) -> None:
+    given = arguments(node)
+    leaky_relu = aten.leaky_relu_ if writes(node) else aten.leaky_relu
+    slope = (given["lower"] + given["upper"]) / 2
+    replace(node, add_call(node, leaky_relu.default, node.args[0], slope))
 
 
 def _adds_number_to_linear(node: Node, _: NXPRecipeType) -> bool:
@@ -137,6 +149,7 @@ def _is_folded_norm(node: Node) -> bool:
 _CASES = (
     _Case(_pools_without_stride, _give_stride),
     _Case(_is_fused_sigmoid_in_place, _out_of_place),
+    _Case(_is_settled_rrelu, _as_leaky_relu),
     _Case(_adds_number_to_linear, _number_as_tensor),
     _Case(_mixes_types, _convert_first),
     _Case(_splits_and_drops_a_part, _as_slices),
