@@ -49,13 +49,17 @@ def watch(prepared: GraphModule, findings: Findings) -> None:
     """Report the clipping of samples that came too late for the survey."""
     for node in prepared.graph.find_nodes(op="call_module"):
         observer = annotations.observer_of(node)
-        users = [user for user in node.users if calls(user, "mul")]
-        is_operands_own = not calls(node.args[0], "sigmoid", "tanh", "softmax")
-        if isinstance(observer, FixedQParamsObserver) and users and is_operands_own:
+        users = [user for user in node.users if _fixes_its_operands(user)]
+        if isinstance(observer, FixedQParamsObserver) and users:
             steps = (observer.quant_min, observer.quant_max)
             fixed = Range(*(float((each - observer.zero_point) * observer.scale) for each in steps))
             hook = functools.partial(_warn_if_clipped, findings, users[0], fixed)
             prepared.get_submodule(node.target).register_forward_pre_hook(hook)
+
+
+def _fixes_its_operands(node: Node) -> bool:
+    specs = annotations.input_specs(node).values()
+    return calls(node, "mul") and any(map(annotations.fixed_range, specs))
 
 
 def _warn_if_clipped(
