@@ -87,7 +87,7 @@ REWRITTEN = {
     "standardisation-last": case(lambda m, x: (x.transpose(1, 2) - m.mean) / m.std, SIGNAL),
     "standardisation-view": case(lambda m, x: along_the_width(m, x).relu().view(-1, 288)),
     "ceil_mode": plain(lambda x: F.max_pool2d(x.relu(), 3, 2, ceil_mode=True)),
-    "global_pool": plain(lambda x: x - F.adaptive_max_pool2d(x, 1) + x.min(1, keepdim=True)[0]),
+    "global_pool": plain(lambda x: x - x.max(3, keepdim=True)[0] + x.min(1, keepdim=True)[0]),
     "global_pool-signal": plain(
         lambda x: F.adaptive_avg_pool1d(x, 1) + x.max(2)[0][..., None], SIGNAL
     ),

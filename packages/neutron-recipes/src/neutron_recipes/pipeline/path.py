@@ -164,6 +164,8 @@ def finish(plan: Plan, manager: EdgeProgramManager) -> EdgeProgramManager:
             manager = manager.transform(passes)
     refuse_placeholders(manager)
     for method in manager.methods & findings.keys():
-        findings[method].attach_to(manager.exported_program(method))
-        plan.records[method].attach_to(manager.exported_program(method))
+        program = manager.exported_program(method)
+        schedule.check_finished(program, findings[method])
+        findings[method].attach_to(program)
+        plan.records[method].attach_to(program)
     return manager

@@ -53,6 +53,15 @@ def fixed_range(spec: object) -> Range | None:
     return Range(*((step - spec.zero_point) * spec.scale for step in steps))
 
 
+def fixed_spec(values: Range) -> FixedQParamsQuantizationSpec:
+    low, high = torch.iinfo(torch.int8).min, torch.iinfo(torch.int8).max
+    scale = values.span / (high - low)
+    zero_point = low - round(values.low / scale)
+    return FixedQParamsQuantizationSpec(
+        torch.int8, scale, zero_point, low, high, torch.per_tensor_affine
+    )
+
+
 def observed_spec(is_qat: bool) -> Any:
     """What Neutron's quantizer gives an ordinary activation."""
     return act_qspec(is_qat)

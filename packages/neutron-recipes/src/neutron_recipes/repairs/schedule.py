@@ -9,7 +9,9 @@ from torch.fx import GraphModule
 from neutron_recipes.graph.layout import is_permuted
 from neutron_recipes.options.recipe_type import NXPRecipeType
 from neutron_recipes.repairs import (
+    attention_layout,
     bias_overflow,
+    clamped_range,
     computed_weights,
     copied_range,
     cpu_layout,
@@ -17,9 +19,11 @@ from neutron_recipes.repairs import (
     fused_sigmoid,
     huge_constant,
     max_pool_users,
+    missing_kernel,
     moved_range,
     mul_range,
     negative_pad,
+    pool_kernel,
     run_time_weights,
     shared_batch_norm_input,
     shared_bias,
@@ -36,6 +40,8 @@ from neutron_recipes.repairs.survey import Survey
 
 def repair_captured(graph: GraphModule, findings: Findings, recipe_type: NXPRecipeType) -> None:
     view_write.repair(graph, findings)
+    attention_layout.repair(graph, findings)
+    pool_kernel.repair(graph, findings)
     negative_pad.repair(graph, findings, delegates=recipe_type.delegates)
     if not recipe_type.is_qat:
         stacked_batch_norm.repair(graph, findings)
@@ -50,7 +56,7 @@ def repair_captured(graph: GraphModule, findings: Findings, recipe_type: NXPReci
 def repair_annotated(
     graph: GraphModule, findings: Findings, survey: Survey, recipe_type: NXPRecipeType
 ) -> None:
-    for kind in (fused_sigmoid, mul_range, shared_range, huge_constant):
+    for kind in (fused_sigmoid, mul_range, clamped_range, shared_range, huge_constant):
         kind.repair(graph, findings, survey)
     if recipe_type.delegates:
         shared_bias.repair(graph, findings)
@@ -92,6 +98,10 @@ def repair_lowered(
     for method in manager.methods:
         state.repair(manager.exported_program(method), findings[method])
     return manager
+
+
+def check_finished(program: ExportedProgram, findings: Findings) -> None:
+    missing_kernel.check(program, findings)
 
 
 def _has_permuted_tensor(program: ExportedProgram) -> bool:

@@ -1,18 +1,14 @@
-"""A pool over all of a signal, and `max(dim)` without its indices, are `mean`, `amax` or `amin`."""
+"""A signal's average, and `max(dim)` without its indices, are `mean`, `amax` or `amin`."""
 
 from torch.fx import Node
 
-from neutron_recipes.graph.operators import (
-    arguments,
-)
+from neutron_recipes.graph.operators import arguments
 from neutron_recipes.rewrites.scope import Scope, aten, call, source_of, whole_of
 
 EMITS = ("aten.mean.dim", "aten.amax.default", "aten.amin.default")
 
 _REDUCTIONS: dict[object, object] = {
     aten.adaptive_avg_pool1d.default: aten.mean.dim,
-    aten.adaptive_max_pool1d.default: aten.amax.default,
-    aten.adaptive_max_pool2d.default: aten.amax.default,
     aten.max.dim: aten.amax.default,
     aten.min.dim: aten.amin.default,
 }

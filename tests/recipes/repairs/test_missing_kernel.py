@@ -1,0 +1,40 @@
+import pytest
+from torch.nn import functional as F
+
+from neutron_recipes import explain
+from support.faults import case, conv
+from support.judging import program_sqnr
+from support.programs import PTQ, PTQ_CPU
+
+
+def warnings(exported):
+    return [each for each in explain(exported).findings if each.kind == "missing_kernel"]
+
+
+def test_it_names_the_operator_and_its_kernel():
+    (warning,) = warnings(case(lambda m, x: m.a(x).median(1).values, a=conv()).export(PTQ))
+    assert warning.layer.startswith("median at ")
+    assert "aten::median.dim_values" in warning.message
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda m, x: m.a(x).sort().values,
+        lambda m, x: m.a(x).topk(3).values,
+        lambda m, x: m.a(x).cumprod(1),
+        lambda m, x: m.a(x).cumsum(1),
+        lambda m, x: F.conv3d(x[None], m.a.weight[:2, None, :3]),
+        lambda m, x: x.flatten(2).gather(2, F.adaptive_max_pool2d(x, 2, True)[1].flatten(2)),
+    ],
+    ids=["sort", "topk", "cumprod", "cumsum", "conv3d", "indices"],
+)
+def test_it_warns_exactly_where_the_runtime_fails(function):
+    model = case(function, a=conv())
+    exported = model.export(PTQ_CPU)
+    if warnings(exported):
+        with pytest.raises(RuntimeError, match=r"0x1[24]"):
+            program_sqnr(exported, model.build(), model.data)
+    else:
+        assert program_sqnr(exported, model.build(), model.data) > 20

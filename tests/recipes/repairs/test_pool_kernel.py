@@ -1,0 +1,46 @@
+import re
+
+import pytest
+import torch
+from torch.nn import functional as F
+
+from neutron_recipes.repairs import pool_kernel
+from neutron_recipes.repairs.findings import Findings
+from support.faults import FaultTests, case, conv
+from support.models import Function
+
+VOLUME = (2, 3, 7, 8, 9)
+POOLS = {
+    "adaptive_1d": lambda x: F.adaptive_max_pool1d(x.flatten(2), 5),
+    "adaptive_1d_unbatched": lambda x: F.adaptive_max_pool1d(x.flatten(0, 3), 3),
+    "adaptive_2d": lambda x: F.adaptive_max_pool2d(x[0], (3, None)),
+    "adaptive_2d_growing": lambda x: F.adaptive_max_pool2d(x[0, 0], (11, 3)),
+    "adaptive_3d": lambda x: F.adaptive_max_pool3d(x, (3, 2, 4)),
+    "adaptive_mean": lambda x: F.adaptive_avg_pool3d(x, (2, 3, 4)),
+    "max": lambda x: F.max_pool3d(x, 2),
+    "max_unbatched": lambda x: F.max_pool3d(x[0], 3, (1, 2, 3), 1, (2, 1, 1), ceil_mode=True),
+    "mean": lambda x: F.avg_pool3d(x, (2, 3, 4), 2, 1, ceil_mode=True),
+    "mean_without_padding": lambda x: F.avg_pool3d(x, 3, 2, 1, True, count_include_pad=False),
+    "divisor": lambda x: F.avg_pool3d(x, 2, divisor_override=3),
+    "divisor_in_depth": lambda x: F.avg_pool3d(x, (2, 1, 1), divisor_override=3),
+    "response_norm": lambda x: F.local_response_norm(x[0], 3, alpha=1),
+}
+
+
+class TestPoolKernel(FaultTests):
+    kind = "pool_kernel"
+    wrong = {
+        "global": case(lambda m, x: F.adaptive_max_pool2d(m.a(x), 1), a=conv()),
+        "volume": case(lambda m, x: F.max_pool3d(m.a(x)[None], 2), a=conv()),
+    }
+    sound = {"global_mean": case(lambda m, x: F.adaptive_avg_pool3d(x.relu()[None], 1))}
+
+
+@pytest.mark.parametrize("pool", POOLS.values(), ids=POOLS)
+def test_the_pools_in_two_dimensions_are_equal(pool):
+    x = torch.randn(VOLUME)
+    graph = torch.export.export(Function(lambda m, x: pool(x)), (x,)).module()
+    pool_kernel.repair(graph, Findings("forward", keep_old_bytes=False, has_own_quantizer=False))
+    graph.recompile()
+    assert not re.search(r"aten\.(adaptive_max|\w*pool3d)", graph.code)
+    torch.testing.assert_close(graph(x), pool(x))
