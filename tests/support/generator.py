@@ -9,6 +9,7 @@ import torch
 from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional as F
+from torch.nn.utils.parametrizations import weight_norm
 
 from neutron_recipes import ModelInputSpec
 from support.judging import set_statistics
@@ -89,6 +90,10 @@ def call(m, x, y, k):
     return m(x)
 
 
+def call_and_reshape(m, x, y, k):
+    return m(x).reshape(SHAPE)
+
+
 def plain(function):
     return nn.Identity, lambda m, x, y, k: function(x)
 
@@ -123,6 +128,14 @@ BLOCKS = {
     "lone_bn": (norm(), call),
     "bn_beside": (pair(conv(), norm()), lambda m, x, y, k: m[1](z := m[0](x)) + z),
     "down_up": (chain(conv(stride=2), lambda: nn.ConvTranspose2d(C, C, 2, 2)), call),
+    "bn_bn": (chain(conv(), norm(), norm()), call),
+    "weight_norm_bn": (chain(lambda: weight_norm(conv()()), norm()), call),
+    "grouped_up_bn": (
+        chain(conv(stride=2), lambda: nn.ConvTranspose2d(C, C, 2, 2, groups=2), norm()),
+        call,
+    ),
+    "correlate": with_other(lambda x, y: F.conv2d(x, y[0, :, None, :3, :3], padding=1, groups=C)),
+    "relu6_view": (chain(conv(), lambda: nn.ReLU6(inplace=True), nn.Flatten), call_and_reshape),
     "conv1d": (
         chain(lambda: nn.Conv1d(C, C, 3, padding=1), lambda: nn.BatchNorm1d(C), nn.ReLU),
         lambda m, x, y, k: m(x.flatten(2)).reshape(SHAPE),
@@ -160,6 +173,11 @@ BLOCKS = {
     "avg_pool": plain(lambda x: F.avg_pool2d(x, 3, 1, 1)),
     "avg_pool_up": plain(lambda x: doubled(F.avg_pool2d(x, 2), "bilinear")),
     "adaptive_up": plain(lambda x: doubled(F.adaptive_avg_pool2d(x, SIDE // 2))),
+    "global_max": plain(lambda x: x - F.adaptive_max_pool2d(x, 1)),
+    "max_pool_3d": plain(lambda x: F.max_pool3d(x[None], 3, 1, 1)[0]),
+    "shift": plain(lambda x: F.pad(x, (1, -1, -2, 2))),
+    "clone": plain(torch.clone),
+    "pixel_shuffle": plain(lambda x: F.pixel_unshuffle(F.pixel_shuffle(x, 2).relu(), 2)),
     "pad_crop": plain(lambda x: F.pad(x, (1, 0, 0, 1))[:, :, 1:, :-1]),
     "reflect_crop": plain(lambda x: F.pad(x, (1, 1, 1, 1), "reflect")[:, :, 2:, :-2]),
     "transpose": plain(lambda x: x.transpose(2, 3)),
@@ -185,6 +203,7 @@ BLOCKS = {
     "spatial_gate": (lambda: nn.Conv2d(C, 1, 3, padding=1), lambda m, x, y, k: y * m(x).sigmoid()),
     "siamese": (conv(), lambda m, x, y, k: m(x) + m(y).relu()),
     "attend": (causal, attend),
+    "fused_attention": with_other(lambda x, y: F.scaled_dot_product_attention(x, y, y)),
     "masked": (causal, lambda m, x, y, k: x.masked_fill(m.mask > 0, -torch.inf).softmax(-1)),
     "add_in_place": written(lambda fresh, y, k: fresh.add_(y).relu_()),
     "mul_in_place": written(lambda fresh, y, k: fresh.mul_(y).tanh_()),
@@ -195,6 +214,7 @@ BLOCKS = {
     "gate_a_slice": assign((..., slice(2)), lambda part, other, k: part.sigmoid()),
     "copy_a_channel": assign((ALL, 1), lambda part, other, k: other),
     "copy_every_second": assign((ALL, slice(None, None, 2)), lambda part, other, k: other),
+    "write_a_cast": (conv(1), lambda m, x, y, k: m(x).float().add_(1)),
     "accumulate": (conv(1), accumulate),
     "remember": (remembering, remember),
 }
