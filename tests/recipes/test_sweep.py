@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from neutron_recipes import NXPRecipeType
+from neutron_recipes import CalibrationError, NXPRecipeType
 from support import generator
 from support.judging import fake_quantized_sqnr, kinds, program_sqnr
 from support.programs import PTQ, session
@@ -38,9 +38,15 @@ def test_generated_model(record_property, index):
     recipe_type = NXPRecipeType.from_flags(
         use_qat=blueprint.qat, delegate_to_npu=blueprint.delegates
     )
-    judge(
-        record_property, index, blueprint.build(), recipe_type, blueprint.spec, blueprint.samples()
-    )
+    model, data = blueprint.build(), blueprint.samples()
+    try:
+        judge(record_property, index, model, recipe_type, blueprint.spec, data)
+    except CalibrationError as error:
+        # The one refusal that a finite model can meet. Its advice must hold.
+        if "Use a PTQ recipe" not in str(error):
+            raise
+        recipe_type = NXPRecipeType.from_flags(use_qat=False, delegate_to_npu=blueprint.delegates)
+        judge(record_property, index, model, recipe_type, blueprint.spec, data)
 
 
 @pytest.mark.sweep

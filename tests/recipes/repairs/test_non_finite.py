@@ -7,11 +7,13 @@ from neutron_recipes import (
     ModelError,
 )
 from support import models
+from support.judging import program_sqnr
 from support.models import VECTOR, samples
 from support.programs import (
     PTQ,
     QAT,
     lower,
+    session,
 )
 
 
@@ -31,3 +33,13 @@ def test_a_layer_that_gives_nan_is_named(recipe_type):
         CalibrationError, match=r"'1' \(log at .*\) gives NaN or infinity .* sample 0"
     ):
         lower(model, recipe_type, VECTOR, calibration_data=samples(VECTOR))
+
+
+def test_infinity_from_rounding_is_named_and_the_advice_holds():
+    model = nn.Sequential(models.Function(lambda self, x: (x * x + 0.1).rsqrt()), nn.Linear(16, 8))
+    # QAT without training takes its ranges from the first sample.
+    data = [(scale * torch.arange(-8.0, 8)[None],) for scale in (2, 1.98)]
+    with pytest.raises(CalibrationError, match=r"'0' \(rsqrt at .*\) .* once QAT rounds"):
+        lower(model, QAT, VECTOR, calibration_data=data)
+    exported = session(model, QAT, VECTOR, calibration_data=data, keep_float=["0"])
+    assert program_sqnr(exported, model, data) > 25

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 
 import torch
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 
 from neutron_recipes.errors import CalibrationError, ModelError
 from neutron_recipes.graph.editing import stored_value
@@ -18,6 +18,7 @@ _LAYERS = (
     *("linear", "addmm", "mm", "bmm", "matmul", "mul", "prelu", "embedding", "gru", "lstm"),
     *("batch_norm", "layer_norm", "group_norm", "instance_norm"),
 )
+_OBSERVER_ERRORS = (AssertionError, RuntimeError, ValueError, OverflowError)
 
 
 def refuse_bad_weights(graph: GraphModule, method: str) -> None:
@@ -41,17 +42,35 @@ def explain_failure(
     try:
         yield
         extremes = (getattr(module, "max_val", None) for module in prepared.modules())
-        if any(each is not None and each.isnan().any() for each in extremes):
-            raise ValueError("Calibration has left NaN in a range.")
-    except (RuntimeError, ValueError, OverflowError) as error:
-        values = {}
-        with contextlib.suppress(RuntimeError):
-            run_watched(reference, sample, lambda node, value: values.update({node: value.clone()}))
-        for is_bad in (torch.isnan, torch.isinf):
-            for node, value in values.items():
-                if node.op == "call_function" and is_bad(value).any():
-                    raise CalibrationError(
-                        f"{layer_name(node)} gives NaN or infinity for calibration sample {index}. "
-                        "Keep its input in range, as with clamp, or leave that sample out."
-                    ) from error
+        if any(each is not None and not (each < torch.inf).all() for each in extremes):
+            raise ValueError("Calibration has left NaN or infinity in a range.")
+    except _OBSERVER_ERRORS as error:
+        if bad := _non_finite_results(reference, sample):
+            # An infinity before a NaN may be a mask.
+            node = next((each for each in bad if bad[each].isnan().any()), next(iter(bad)))
+            raise CalibrationError(
+                f"{layer_name(node)} gives NaN or infinity for calibration sample {index}. "
+                "Keep its input in range, as with clamp, or leave that sample out."
+            ) from error
+        if bad := _non_finite_results(prepared, sample):
+            node = next(iter(bad))
+            raise CalibrationError(
+                f"{layer_name(node)} gives NaN or infinity once QAT rounds its input to int8, as "
+                "a small term then becomes 0. Use a PTQ recipe, or name the layers that compute "
+                "its input in keep_float (--keep-float)."
+            ) from error
         raise
+
+
+def _non_finite_results(
+    graph: GraphModule, sample: Sequence[torch.Tensor]
+) -> dict[Node, torch.Tensor]:
+    results = {}
+
+    def keep(node: Node, value: torch.Tensor) -> None:
+        if node.op == "call_function" and not value.isfinite().all():
+            results[node] = value.clone()
+
+    with contextlib.suppress(*_OBSERVER_ERRORS):
+        run_watched(graph, sample, keep)
+    return results
