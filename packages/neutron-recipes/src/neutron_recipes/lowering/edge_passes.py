@@ -9,9 +9,13 @@ from executorch.backends.nxp.edge_passes.neutron_edge_pass_manager import Neutro
 from executorch.backends.nxp.edge_passes.remove_additional_quantize_dequantize_nodes_pass import (
     RemoveAdditionalQDQClustersPass,
 )
+from executorch.exir import EdgeProgramManager
 from executorch.exir.pass_base import ExportPass
 from torch.fx import GraphModule
 from torch.fx.passes.infra.pass_base import PassResult
+
+from neutron_recipes.repairs import raw_integers
+from neutron_recipes.repairs.findings import Findings
 
 
 def prepare_for_partitioning(graph: GraphModule) -> PassResult:
@@ -19,8 +23,15 @@ def prepare_for_partitioning(graph: GraphModule) -> PassResult:
     return _run_until_stable([pass_type() for pass_type in pass_types], rounds, graph)
 
 
-def remove_leftover_quantization(graph: GraphModule) -> PassResult:
-    return _run_until_stable([RemoveAdditionalQDQClustersPass()], _stock_schedule()[1], graph)
+def remove_leftover_quantization(
+    manager: EdgeProgramManager, findings: dict[str, Findings]
+) -> EdgeProgramManager:
+    passes, rounds = [RemoveAdditionalQDQClustersPass()], _stock_schedule()[1]
+    stock = functools.partial(_run_until_stable, passes, rounds)
+    repair = functools.partial(raw_integers.repair, drop_conversions=stock)
+    return manager.transform(
+        {name: [functools.partial(repair, findings=findings[name])] for name in manager.methods}
+    )
 
 
 @functools.cache

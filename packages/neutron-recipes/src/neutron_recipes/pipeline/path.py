@@ -153,7 +153,7 @@ def finish(plan: Plan, manager: EdgeProgramManager) -> EdgeProgramManager:
         compile_pending(manager, findings, for_board=neutron.for_board, dump_kernels=dump_kernels)
     if config.remove_quant_io_ops:
         manager = remove_quant_io_ops(manager)
-    manager = manager.transform([edge_passes.remove_leftover_quantization])
+    manager = edge_passes.remove_leftover_quantization(manager, findings)
     manager = schedule.repair_lowered(manager, findings)
     if config.cpu_kernels == "cortex-m":
         manager = manager.transform([LowerToCortexM()])

@@ -9,6 +9,7 @@ from executorch.backends.nxp.neutron_partitioner import (
 from torch.export import ExportedProgram
 from torch.fx import Node
 
+from neutron_recipes.graph.clusters import CARRIED_ACTIVATIONS
 from neutron_recipes.graph.operators import calls
 from neutron_recipes.repairs.findings import Fault, Findings
 
@@ -31,7 +32,7 @@ def to_withdraw(
         node
         for node in tagged.graph.nodes
         if NXP_DELEGATION_TAG in node.meta
-        and calls(node, "hardtanh", "relu", "sigmoid", "tanh", "permute_copy")
+        and calls(node, *CARRIED_ACTIVATIONS, "permute_copy")
         and not supported_ops[node.target].is_supported(node, target, weights, options)
     ]
     return findings.to_repair(FAULT, refused)
