@@ -80,6 +80,21 @@ def operand_spec(operand: Node, is_qat: bool) -> Any:
     return extremes_spec(is_qat) if operand.op == "get_attr" else observed_spec(is_qat)
 
 
+def is_fused(activation: Node) -> bool:
+    """Whether the layer before it has no range but the activation's."""
+    return (
+        output_spec(activation) is not None
+        and not input_specs(activation)
+        and output_spec(activation.all_input_nodes[0]) is None
+    )
+
+
+def unfuse(activation: Node, is_qat: bool) -> None:
+    (layer,) = activation.all_input_nodes
+    annotation(layer).output_qspec = observed_spec(is_qat)
+    annotation(activation).input_qspec_map = {layer: operand_spec(layer, is_qat)}
+
+
 def share_with_users(owner: Node) -> None:
     """Let users take a fixed range as it is. A change of scale would split the NPU's work."""
     for node in owner.graph.nodes:

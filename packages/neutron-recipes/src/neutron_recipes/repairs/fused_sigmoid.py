@@ -17,18 +17,9 @@ FAULT = Fault(
 
 def repair(graph: GraphModule, findings: Findings, survey: Survey) -> None:
     for node in findings.to_repair(FAULT, list(filter(_is_fused, graph.graph.nodes))):
-        (layer,) = node.all_input_nodes
-        annotations.annotation(layer).output_qspec = annotations.observed_spec(survey.is_qat)
-        annotations.annotation(node).input_qspec_map = {
-            layer: annotations.operand_spec(layer, survey.is_qat)
-        }
+        annotations.unfuse(node, survey.is_qat)
         annotations.share_with_users(node)
 
 
 def _is_fused(node: Node) -> bool:
-    return (
-        calls(node, "sigmoid", "tanh")
-        and annotations.output_spec(node) is not None
-        and not annotations.input_specs(node)
-        and annotations.output_spec(node.all_input_nodes[0]) is None
-    )
+    return calls(node, "sigmoid", "tanh") and annotations.is_fused(node)

@@ -16,6 +16,7 @@ from neutron_recipes.repairs import (
     copied_range,
     cpu_layout,
     delegate_layout,
+    fused_for_all,
     fused_sigmoid,
     huge_constant,
     max_pool_users,
@@ -56,7 +57,9 @@ def repair_captured(graph: GraphModule, findings: Findings, recipe_type: NXPReci
 def repair_annotated(
     graph: GraphModule, findings: Findings, survey: Survey, recipe_type: NXPRecipeType
 ) -> None:
-    for kind in (fused_sigmoid, mul_range, clamped_range, shared_range, huge_constant):
+    fused_sigmoid.repair(graph, findings, survey)
+    fused_for_all.repair(graph, findings, recipe_type)
+    for kind in (mul_range, clamped_range, shared_range, huge_constant):
         kind.repair(graph, findings, survey)
     if recipe_type.delegates:
         shared_bias.repair(graph, findings)
