@@ -18,6 +18,11 @@ class TestCpuLayout(FaultTests):
         "slice": case(lambda m, x: m.a(x)[:, :2], a=conv(), channels_last=True),
         "softmax": case(lambda m, x: m.a(x).softmax(1), a=conv(), channels_last=True),
         "number": case(lambda m, x: m.a(x) + 1, a=conv(), channels_last=True),
+        "one_channel": case(
+            lambda m, x: F.pixel_unshuffle(F.pixel_shuffle(m.a(x), 2), 2),
+            a=conv(),
+            channels_last=True,
+        ),
         "pad": case(
             lambda m, x: F.pad(m.a(x), (1, 1), value=1.0).flip(1), a=conv(), channels_last=True
         ),

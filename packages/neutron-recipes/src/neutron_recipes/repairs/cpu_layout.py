@@ -37,6 +37,9 @@ def repair(graph: GraphModule, findings: Findings) -> PassResult:
 def _with_contiguous_inputs(graph: GraphModule, refusing: list[Node]) -> GraphModule:
     contiguous: dict[Node, Node] = {}
     for node in refusing:
+        if _asks_for_an_unstated_order(node):
+            node.update_kwarg("dim_order", sorted(node.kwargs["dim_order"]))  # type: ignore[arg-type]
+            continue
         for source in node.all_input_nodes:
             if is_permuted(source.meta.get("val")):
                 if source not in contiguous:
@@ -56,7 +59,16 @@ def _with_contiguous_inputs(graph: GraphModule, refusing: list[Node]) -> GraphMo
     return retraced
 
 
+def _asks_for_an_unstated_order(node: Node) -> bool:
+    """With one channel, the program may state another order than channels-last."""
+    is_copy = calls(node, "_clone_dim_order", "_to_dim_order_copy")
+    asked = node.kwargs.get("dim_order")
+    return is_copy and asked == list(CHANNELS_LAST) and order_of(node.meta["val"]) != CHANNELS_LAST
+
+
 def _refuses_its_layout(node: Node) -> bool:
+    if _asks_for_an_unstated_order(node):
+        return True
     if calls(node, "convolution") and not CONVOLUTION_CAN_CHANGE_LAYOUT:
         # Channels-last weights give a channels-last result, whatever the input's layout.
         given, result = (each.meta["val"] for each in (node.all_input_nodes[0], node))
