@@ -35,6 +35,8 @@ def repair(tagged: ExportedProgram, findings: Findings) -> None:
                 if _TAG in user.meta:
                     own.meta[key] = user.meta[key]
             user.replace_input_with(source, own)
+            if user.op == "output":
+                tagged.graph_signature.replace_all_uses(source.name, own.name)
             if not source.users:
                 tagged.graph.erase_node(source)
         tagged.graph_module.recompile()
