@@ -28,6 +28,11 @@ class TestCarriedAlong(FaultTests):
             on_cpu=2,
         ),
         "sigmoid": case(with_its_copy, a=conv(), on_cpu=2),
+        "two_users": case(
+            lambda m, x: (y := m.a(x).flatten(2).unflatten(2, (8, 8))).transpose(2, 3) + y,
+            a=conv(),
+            on_cpu=2,
+        ),
         "pixel_shuffle": case(lambda m, x: F.pixel_shuffle(m.a(x), 2).relu(), a=conv(), on_cpu=4),
     }
     sound = {"relu": case(classifier(lambda y: y.relu_()), a=conv(), fc=linear(), shape=SMALL)}

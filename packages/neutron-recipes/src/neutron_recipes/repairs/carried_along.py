@@ -10,7 +10,7 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 
 from neutron_recipes.graph.clusters import CARRIED_ACTIVATIONS
-from neutron_recipes.graph.operators import calls
+from neutron_recipes.graph.operators import calls, is_quantize
 from neutron_recipes.repairs.findings import Fault, Findings
 
 FAULT = Fault(
@@ -35,4 +35,12 @@ def to_withdraw(
         and calls(node, *CARRIED_ACTIVATIONS, "permute_copy")
         and not supported_ops[node.target].is_supported(node, target, weights, options)
     ]
-    return findings.to_repair(FAULT, refused)
+    parted = [node for node in tagged.graph.nodes if _is_parted_from_its_source(node)]
+    return findings.to_repair(FAULT, refused + parted)
+
+
+def _is_parted_from_its_source(node: Node) -> bool:
+    """A view with two users is in two groups, and goes with only one of them."""
+    if not is_quantize(node) or NXP_DELEGATION_TAG not in node.meta:
+        return False
+    return NXP_DELEGATION_TAG not in node.all_input_nodes[0].meta
