@@ -34,7 +34,7 @@ def test_it_warns_exactly_where_the_runtime_fails(function):
     model = case(function, a=conv())
     exported = model.export(PTQ_CPU)
     if warnings(exported):
-        with pytest.raises(RuntimeError, match=r"0x1[24]"):
+        with pytest.raises(RuntimeError, match=r"0x:?1[24]"):
             program_sqnr(exported, model.build(), model.data)
     else:
         assert program_sqnr(exported, model.build(), model.data) > 20
