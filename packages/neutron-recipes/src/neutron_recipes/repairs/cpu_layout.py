@@ -38,7 +38,7 @@ def _with_contiguous_inputs(graph: GraphModule, refusing: list[Node]) -> GraphMo
     contiguous: dict[Node, Node] = {}
     for node in refusing:
         if _asks_for_an_unstated_order(node):
-            node.update_kwarg("dim_order", sorted(node.kwargs["dim_order"]))  # type: ignore[arg-type]
+            node.update_kwarg("dim_order", sorted(CHANNELS_LAST))
             continue
         for source in node.all_input_nodes:
             if is_permuted(source.meta.get("val")):
@@ -62,8 +62,8 @@ def _with_contiguous_inputs(graph: GraphModule, refusing: list[Node]) -> GraphMo
 def _asks_for_an_unstated_order(node: Node) -> bool:
     """With one channel, the program may state another order than channels-last."""
     is_copy = calls(node, "_clone_dim_order", "_to_dim_order_copy")
-    asked = node.kwargs.get("dim_order")
-    return is_copy and asked == list(CHANNELS_LAST) and order_of(node.meta["val"]) != CHANNELS_LAST
+    is_asked = is_copy and bool(node.kwargs.get("dim_order") == list(CHANNELS_LAST))
+    return is_asked and order_of(node.meta["val"]) != CHANNELS_LAST
 
 
 def _refuses_its_layout(node: Node) -> bool:
