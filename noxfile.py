@@ -24,6 +24,17 @@ BENCHMARKS = {
 }
 # To keep CI within its time. They reach ExecuTorch only through code that both lanes test.
 ON_THE_NEWEST_ONLY = [f"tests/recipes/{room}" for room in ("accuracy", "cli", "data", "rewrites")]
+# For time too. The `oldest` session runs these on ExecuTorch 1.5.
+LEFT_TO_OLDEST = [
+    f"tests/recipes/{name}"
+    for name in (
+        "firmware",
+        "test_docs.py",
+        "test_exclusions.py",
+        "test_models.py",
+        "test_sweep.py",
+    )
+]
 BOTH_VERSIONS = nox.parametrize("executorch", ["1.6", "1.5"], ids=["1.6", "1.5"])
 
 
@@ -76,8 +87,8 @@ def recipes(session: nox.Session, executorch: str) -> None:
     """Test neutron-recipes, and the examples in the docs."""
     install_all(session, "export", executorch=executorch)
     install_cortex_m(session, executorch)
-    skipped = ON_THE_NEWEST_ONLY if executorch == "1.5" else []
-    pytest(session, "tests/recipes", *(f"--ignore={folder}" for folder in skipped))
+    skipped = ON_THE_NEWEST_ONLY + LEFT_TO_OLDEST if executorch == "1.5" else []
+    pytest(session, "tests/recipes", *(f"--ignore={path}" for path in skipped))
 
 
 @nox.session
@@ -86,6 +97,14 @@ def legacy(session: nox.Session, executorch: str) -> None:
     """Test neutron-legacy, and run migrated code."""
     install_all(session, "export", executorch=executorch)
     pytest(session, "tests/legacy")
+
+
+@nox.session(default=False)
+def oldest(session: nox.Session) -> None:
+    """Run the tests that CI has no time for on ExecuTorch 1.5."""
+    install_all(session, "export", executorch="1.5")
+    install_cortex_m(session, "1.5")
+    pytest(session, *LEFT_TO_OLDEST)
 
 
 @nox.session(default=False)
