@@ -25,23 +25,27 @@ _RESHAPING = ("view", "view_as", "reshape", "reshape_as", "flatten")
 
 def repair(graph: GraphModule, findings: Findings) -> None:
     attentions = [node for node in graph.graph.nodes if calls(node, "scaled_dot_product_attention")]
-    for node in findings.to_repair(FAULT, [each for each in attentions if _breaks(graph, each)]):
+    if not attentions:
+        return
+    table = torch.export.default_decompositions().materialize()
+    broken = [each for each in attentions if _breaks(graph, each, table)]
+    for node in findings.to_repair(FAULT, broken):
         again = add_call(node, node.target, *node.args, **node.kwargs)  # type: ignore[arg-type]
         order = torch.contiguous_format
         substitute(node, add_call(node, torch.ops.aten.clone.default, again, memory_format=order))
 
 
-def _breaks(graph: GraphModule, attention: Node) -> bool:
+def _breaks(graph: GraphModule, attention: Node, table: Any) -> bool:
     """Whether a reshape that is traced as a view would have to copy."""
     trial = twin(graph).graph
     views = [node for node in trial.nodes if calls(node, *_RESHAPING) and viewed(node)]
     (moved,) = (node for node in trial.nodes if node.name == attention.name)
-    moved.meta["val"] = _decomposed_result(attention)
+    moved.meta["val"] = _decomposed_result(attention, table)
     retrace(list(moved.users), has_moved=True)
     return not all(map(viewed, views))
 
 
-def _decomposed_result(attention: Node) -> torch.Tensor:
+def _decomposed_result(attention: Node, table: Any) -> torch.Tensor:
     sources = attention.all_input_nodes
 
     def call(*values: torch.Tensor) -> object:
@@ -50,7 +54,6 @@ def _decomposed_result(attention: Node) -> torch.Tensor:
         return attention.target(*args, **kwargs)  # type: ignore[operator]
 
     traced = [each.meta["val"] for each in sources]
-    table: Any = torch.export.default_decompositions().materialize()
     with fake_mode(attention), torch.no_grad():
         result: torch.Tensor = make_fx(call, table)(*traced)(*traced)
     return result

@@ -35,12 +35,12 @@ def repair(
     if not findings.to_repair(fault, harmed):
         return drop_conversions(graph)
     for node in harmed:
+        users = list(node.users)
         with graph.graph.inserting_after(node):
             shield = graph.graph.call_function(edge_ops.aten.alias_copy.default, (node,))
         shield.meta = {**node.meta, _SHIELD: True}
-        for user in list(node.users):
-            if user is not shield:
-                user.replace_input_with(node, shield)
+        for user in users:
+            user.replace_input_with(node, shield)
     graph = drop_conversions(graph).graph_module
     for shield in [node for node in graph.graph.nodes if _SHIELD in node.meta]:
         replace(shield, shield.all_input_nodes[0])
