@@ -29,7 +29,7 @@ from tabulate import tabulate
 from torch import nn
 
 from neutron_recipes import NXPRecipeType
-from neutron_recipes.repairs import lost_signal
+from neutron_recipes.passes.repairs import lost_signal
 from support import models
 from support.programs import PTQ, QAT, pte
 from support.reference import old_pte, sgd_steps

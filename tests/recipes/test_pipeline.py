@@ -20,8 +20,8 @@ from neutron_recipes import (
     NeutronRecipeConfig,
     get_calibration_inputs_fn_from_dataset_dir,
 )
+from neutron_recipes.findings import findings_of
 from neutron_recipes.graph.preserved_ops import PRESERVED_OPS
-from neutron_recipes.repairs.findings import findings_of
 from neutron_recipes.upstream.private_names import overwrite
 from support import models
 from support.judging import program_sqnr

@@ -4,7 +4,7 @@ from executorch.backends.xnnpack.recipes import XNNPackRecipeType
 from torch import nn
 
 from neutron_recipes import ConfigError, CpuReason, explain, verify
-from neutron_recipes.graph.operators import converts_type
+from neutron_recipes.graph.operators import is_qdq
 from neutron_recipes.graph.provenance import layer_name
 from neutron_recipes.quantization.layer_names import LayerNames
 from support import hard_cases
@@ -62,7 +62,7 @@ def test_only_the_named_layers_stay_float(model, entries, expected):
 
 def test_nothing_is_rounded_between_float_layers(plain):
     graph = quantized(plain.model, plain.calibration[:4], keep_float=["0", "2", "6"])
-    assert not any(map(converts_type, graph.graph.nodes))
+    assert not any(map(is_qdq, graph.graph.nodes))
 
 
 def test_int8_layers_that_shared_a_float_layers_range_get_their_own():

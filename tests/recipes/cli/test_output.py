@@ -13,8 +13,8 @@ from neutron_export.checks import require_npu
 from neutron_export.console import Console
 from neutron_export.summary import summarize
 from neutron_recipes import CpuOperator, CpuReason, Explanation, HostProgramWarning, Report
+from neutron_recipes.findings import Finding, Findings
 from neutron_recipes.outputs.report import MethodReport, PteFile
-from neutron_recipes.repairs.findings import Finding, Findings
 
 ARGUMENTS = Namespace(
     explain=False,

@@ -33,6 +33,6 @@ def test_a_result_that_also_leaves_the_partition():
 
 @pytest.mark.parametrize("compiler", ["host", "sdk"])
 def test_unrepaired_it_is_caught_before_the_compiler(monkeypatch, compiler):
-    monkeypatch.setattr("neutron_recipes.repairs.max_pool_users.repair", lambda *_: None)
+    monkeypatch.setattr("neutron_recipes.passes.repairs.max_pool_users.repair", lambda *_: None)
     with pytest.raises(CompilerError, match=r"broken TFLite graph: .* nothing has written it"):
         TestMaxPoolUsers.wrong["residual"].export(PTQ, compiler=compiler)

@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from neutron_recipes.repairs import pool_kernel
-from neutron_recipes.repairs.findings import Findings
+from neutron_recipes.findings import Findings
+from neutron_recipes.passes.repairs import pool_kernel
 from support.faults import FaultTests, case, conv
 from support.models import Function
 

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from neutron_recipes import explain, repairs
+from neutron_recipes import explain
+from neutron_recipes.passes import repairs
 
 PAGE = (Path(__file__).parents[3] / "docs" / "faults.md").read_text(encoding="utf-8")
 EXAMPLES = dict(re.findall(r"### `(\w+)`.*?```py\n(.*?)```", PAGE, re.DOTALL))

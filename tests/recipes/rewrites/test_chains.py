@@ -7,9 +7,9 @@ from torch import nn
 from torch.nn import functional as F
 
 from neutron_recipes import NeutronRecipeConfig
-from neutron_recipes.repairs.findings import Findings
-from neutron_recipes.repairs.schedule import repair_captured
-from neutron_recipes.rewrites.schedule import rewrite_captured
+from neutron_recipes.findings import Findings
+from neutron_recipes.passes.repairs.schedule import repair_captured
+from neutron_recipes.passes.rewrites.schedule import rewrite_captured
 from support.programs import PTQ
 
 SHAPE = (1, 4, 4, 4)

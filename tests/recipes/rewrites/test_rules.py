@@ -5,8 +5,8 @@ import torch
 from torch import nn
 
 from neutron_recipes import NeutronRecipeConfig, explain
-from neutron_recipes.repairs.findings import Findings
-from neutron_recipes.rewrites.schedule import RULES, rewrite_captured
+from neutron_recipes.findings import Findings
+from neutron_recipes.passes.rewrites.schedule import RULES, rewrite_captured
 from recipes.rewrites import cases
 from support import models
 from support.judging import program_sqnr

@@ -13,7 +13,7 @@ from typing import Any, TextIO
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 # ExecuTorch logs to the root logger.
 _NOISY = ("root", "torch", "torchao", "executorch")
-_FINDINGS_LOGGER = "neutron_recipes.repairs.findings"
+_FINDINGS_LOGGER = "neutron_recipes.findings"
 
 
 class Console:

@@ -30,6 +30,7 @@ from neutron_recipes.errors import (
     SdkError,
     WriteError,
 )
+from neutron_recipes.findings import Finding
 from neutron_recipes.inputs.spec import (
     InputSpecLike,
     ModelInputSpec,
@@ -65,7 +66,6 @@ from neutron_recipes.recipe.provider import (
     NEUTRON_RECIPE_CONFIG_KEY,
     NXPRecipeProvider,
 )
-from neutron_recipes.repairs.findings import Finding
 from neutron_recipes.toolchain.host_backend import HostPayload
 from neutron_recipes.toolchain.kernel_selection import handle_kernel_selection
 from neutron_recipes.tuning.api import tune

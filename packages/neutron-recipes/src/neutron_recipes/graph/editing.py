@@ -85,7 +85,7 @@ def replace(old: Node, new: Node) -> None:
     old.graph.erase_node(old)
 
 
-def twin(graph: GraphModule) -> GraphModule:
+def clone_graph(graph: GraphModule) -> GraphModule:
     """A graph of its own over the same tensors."""
     return GraphModule(graph, copy.deepcopy(graph.graph))
 

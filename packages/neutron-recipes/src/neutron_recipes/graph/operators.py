@@ -61,7 +61,7 @@ def is_dequantize(node: Node) -> bool:
     return calls(node, "dequantize_per_tensor", "dequantize_per_channel")
 
 
-def converts_type(node: Node) -> bool:
+def is_qdq(node: Node) -> bool:
     return is_quantize(node) or is_dequantize(node)
 
 

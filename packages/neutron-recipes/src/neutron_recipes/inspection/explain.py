@@ -9,12 +9,13 @@ from executorch.exir import memory
 from executorch.exir.lowered_backend_module import LoweredBackendModule
 from torch.fx import Node
 
+from neutron_recipes.findings import findings_of
 from neutron_recipes.graph import provenance
 from neutron_recipes.graph.io import user_inputs, user_outputs
 from neutron_recipes.graph.operators import (
     argument_names,
     calls,
-    converts_type,
+    is_qdq,
     is_quantize,
     operator_name,
 )
@@ -28,6 +29,7 @@ from neutron_recipes.lowering.cpu_reasons import (
 )
 from neutron_recipes.lowering.kernel_kinds import KernelKind, float_reason, kernel_kind
 from neutron_recipes.options.recipe_type import NXPRecipeType
+from neutron_recipes.passes.rewrites.marks import is_rescaled_needlessly, is_rewritable
 from neutron_recipes.programs.dataflow import Dataflow, Step
 from neutron_recipes.programs.method import (
     Lowered,
@@ -38,8 +40,6 @@ from neutron_recipes.programs.method import (
     is_neutron,
     stored_tensors,
 )
-from neutron_recipes.repairs.findings import findings_of
-from neutron_recipes.rewrites.marks import is_rescaled_needlessly, is_rewritable
 from neutron_recipes.toolchain.compiler import payload_of
 from neutron_recipes.toolchain.host_backend import partition_tag
 
@@ -182,7 +182,7 @@ def _argument(value: Any) -> str:
     if not isinstance(value, Node):
         return str(value)
     # The type that the NPU would be given is the one from before dequantization.
-    is_dequantized = converts_type(value) and not is_quantize(value)
+    is_dequantized = is_qdq(value) and not is_quantize(value)
     tensor = (value.all_input_nodes[0] if is_dequantized else value).meta.get("val")
     if not isinstance(tensor, torch.Tensor):
         return value.name
@@ -199,7 +199,7 @@ def _partition(delegate: LoweredBackendModule, operators: list[Operator]) -> Par
         for node in program.graph.find_nodes(op="placeholder")
         # Not the scales and zero points, which follow a dequantization's first argument.
         if node.name in stored
-        and any(user.args[0] is node or not converts_type(user) for user in node.users)
+        and any(user.args[0] is node or not is_qdq(user) for user in node.users)
     ]
     return Partition(
         partition_tag(program),
@@ -212,6 +212,6 @@ def _partition(delegate: LoweredBackendModule, operators: list[Operator]) -> Par
 
 
 def _tensor(node: Node, channels_last: bool, conversions: Iterable[Node]) -> TensorInfo:
-    parameters = (each.args[1:3] for each in conversions if converts_type(each))
+    parameters = (each.args[1:3] for each in conversions if is_qdq(each))
     per_tensor = next((each for each in parameters if isinstance(each[0], float)), ())
     return TensorInfo.of(node.meta["val"], channels_last, *per_tensor)

@@ -4,11 +4,11 @@ import math
 from collections import Counter
 from dataclasses import KW_ONLY, dataclass
 
+from neutron_recipes.findings import Finding
 from neutron_recipes.graph.operators import short_name
 from neutron_recipes.lowering.cpu_reasons import CpuReason
 from neutron_recipes.lowering.kernel_kinds import KernelKind
 from neutron_recipes.programs.method import TensorInfo
-from neutron_recipes.repairs.findings import Finding
 
 REASON_LABELS = {
     CpuReason.NO_CONVERTER: "no Neutron converter",

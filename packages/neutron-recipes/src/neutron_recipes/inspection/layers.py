@@ -18,7 +18,7 @@ from neutron_recipes.graph.operators import is_static_quantize, operator_name, s
 from neutron_recipes.inspection.explain import step_ids
 from neutron_recipes.inspection.probes import Probe, place_probes
 from neutron_recipes.inspection.simulate import GraphRunner
-from neutron_recipes.lowering.kernel_kinds import recorded_grid
+from neutron_recipes.lowering.kernel_kinds import recorded_qparams
 from neutron_recipes.programs.dataflow import Dataflow
 from neutron_recipes.programs.method import Method, first_result, is_neutron
 from neutron_recipes.upstream.isolation import isolated_export
@@ -103,8 +103,8 @@ class LayerComparison:
     def _watch(self, node: Node, value: Any) -> None:
         if node in self._values:
             value = first_result(value)
-            grid = node.args[1:3] if is_static_quantize(node) else recorded_grid(node)
-            self._values[node] = dequantize(value, *grid) if grid else value
+            qparams = node.args[1:3] if is_static_quantize(node) else recorded_qparams(node)
+            self._values[node] = dequantize(value, *qparams) if qparams else value
 
 
 def dequantize(tensor: torch.Tensor, scale: Any, zero_point: Any) -> torch.Tensor:

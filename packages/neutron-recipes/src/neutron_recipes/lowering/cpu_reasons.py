@@ -20,7 +20,7 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 
 from neutron_recipes.graph.clusters import leaders
-from neutron_recipes.graph.operators import converts_type, operator_name
+from neutron_recipes.graph.operators import is_qdq, operator_name
 from neutron_recipes.toolchain.host_backend import compile_options
 from neutron_recipes.upstream.inspection import refusing_check
 
@@ -56,7 +56,7 @@ def record_verdicts(
     judge = _Judge(program, partitioner, excluded)
     for node in program.graph.nodes:
         is_left = node.op == "call_function" and NXP_DELEGATION_TAG not in node.meta
-        if is_left and not converts_type(node):
+        if is_left and not is_qdq(node):
             node.meta[_KEY] = (operator_name(node), judge.verdict(node))
 
 
@@ -85,7 +85,7 @@ class _Judge:
         self._withdrawn = barred_nodes(program).difference(excluded)
         # A converter withdraws its own node only; the search for no-ops, the whole partition.
         self._no_op_clusters = {
-            node.meta.get("cluster") for node in self._withdrawn if converts_type(node)
+            node.meta.get("cluster") for node in self._withdrawn if is_qdq(node)
         }
         weights = partitioner.post_quantization_state_dict
         self._weights = EdgeProgramToIRConverter.map_inputs_to_parameters(program, weights)

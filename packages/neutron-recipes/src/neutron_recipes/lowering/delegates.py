@@ -19,9 +19,9 @@ from torch import nn
 from torch.export import ExportedProgram
 
 from neutron_recipes.errors import CompilerError
+from neutron_recipes.findings import Findings
 from neutron_recipes.graph.operators import operator_name
-from neutron_recipes.repairs import permute_format, schedule
-from neutron_recipes.repairs.findings import Findings
+from neutron_recipes.passes.repairs import permute_format, schedule
 from neutron_recipes.toolchain.compiler import compile_partition
 from neutron_recipes.toolchain.kernel_selection import KernelSelection
 

@@ -14,8 +14,8 @@ from executorch.exir.pass_base import ExportPass
 from torch.fx import GraphModule
 from torch.fx.passes.infra.pass_base import PassResult
 
-from neutron_recipes.repairs import raw_integers
-from neutron_recipes.repairs.findings import Findings
+from neutron_recipes.findings import Findings
+from neutron_recipes.passes.repairs import raw_integers
 
 
 def prepare_for_partitioning(graph: GraphModule) -> PassResult:

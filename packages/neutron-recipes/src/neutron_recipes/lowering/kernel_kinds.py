@@ -8,7 +8,7 @@ from torch.fx import Node
 
 from neutron_recipes.graph.operators import operator_name
 
-_REASON, _GRID = "neutron_float_reason", "neutron_int8_grid"
+_REASON, _QPARAMS = "neutron_float_reason", "neutron_int8_qparams"
 
 
 class KernelKind(str, Enum):
@@ -43,10 +43,10 @@ def float_reason(node: Node) -> str | None:
     return node.meta.get(_REASON)
 
 
-def record_grid(node: Node, scale: float, zero_point: int) -> None:
-    node.meta.setdefault(_GRID, (scale, zero_point))
+def record_qparams(node: Node, scale: float, zero_point: int) -> None:
+    node.meta.setdefault(_QPARAMS, (scale, zero_point))
 
 
-def recorded_grid(node: Node) -> tuple[float, int] | None:
+def recorded_qparams(node: Node) -> tuple[float, int] | None:
     """The scale and zero point of a result that no `quantize` follows any more."""
-    return node.meta.get(_GRID)
+    return node.meta.get(_QPARAMS)

@@ -17,6 +17,7 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 
 from neutron_recipes.errors import ConfigError, ModelError
+from neutron_recipes.findings import Findings
 from neutron_recipes.graph.clusters import withdraw
 from neutron_recipes.graph.preserved_ops import PRESERVED_OPS
 from neutron_recipes.lowering.cpu_reasons import barred_nodes, record_verdicts
@@ -24,13 +25,12 @@ from neutron_recipes.lowering.delegates import NeutronPendingBackend
 from neutron_recipes.lowering.plain_graphs import is_plain
 from neutron_recipes.options.config import NeutronRecipeConfig
 from neutron_recipes.options.exclusions import Exclusion, log_surprises
-from neutron_recipes.repairs import (
+from neutron_recipes.passes.repairs import (
     carried_along,
     excluded_permute,
     shared_dequantize,
     unequal_scales,
 )
-from neutron_recipes.repairs.findings import Findings
 from neutron_recipes.toolchain.compiler import BOARD_BACKEND_ID, HOST_BACKEND_ID
 
 OpsToKeep = tuple[list[Any], Callable[[Node], bool] | None]

@@ -6,8 +6,8 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 
 from neutron_recipes.graph.aliases import viewed, writes
-from neutron_recipes.graph.editing import twin
-from neutron_recipes.graph.operators import calls, converts_type
+from neutron_recipes.graph.editing import clone_graph
+from neutron_recipes.graph.operators import calls, is_qdq
 
 # Each decomposes in one step, and never into a preserved operator. Whether Neutron takes a `pad`
 # or a `hardswish` does not depend on its neighbours, so it is known before they decompose.
@@ -29,14 +29,14 @@ def traceable_without_dynamo(graph: GraphModule) -> GraphModule | None:
     """A graph whose non-strict export equals the strict one of `graph`, if there is one.
 
     The two differ in how they list tensors: Dynamo takes those that are read, once each and in
-    that order. So does a twin, as long as it has them all at its top level.
+    that order. So does a clone, as long as it has them all at its top level.
     """
     stored = graph.state_dict(keep_vars=True)
     names = {node.target for node in graph.graph.find_nodes(op="get_attr")}
     tensors = {id(stored[name]) for name in names if name in stored and "." not in name}
     if len(tensors) < len(names) or not is_plain(graph):
         return None
-    ordered = twin(graph)
+    ordered = clone_graph(graph)
     ordered.meta.update(graph.meta)
     return ordered
 
@@ -62,7 +62,7 @@ class _FunctionalOnceDecomposed(ExportedProgram):
 
 
 def _is_plain_call(node: Node) -> bool:
-    if not (converts_type(node) or calls(node, *_PLAIN_OPS)):
+    if not (is_qdq(node) or calls(node, *_PLAIN_OPS)):
         return False
     if not writes(node):
         return getattr(node.target, "namespace", None) in ("aten", "quantized_decomposed")

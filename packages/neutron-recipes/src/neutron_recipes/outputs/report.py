@@ -15,6 +15,7 @@ from executorch.export import ExportSession
 
 from neutron_recipes.data import read_samples
 from neutron_recipes.errors import ConfigError, ConfigTypeError, NeutronError
+from neutron_recipes.findings import Finding
 from neutron_recipes.graph.io import user_inputs
 from neutron_recipes.inputs.models import ModelLike
 from neutron_recipes.inspection.explain import explain
@@ -29,7 +30,6 @@ from neutron_recipes.outputs.trials import TuningReport
 from neutron_recipes.programs.description import describe_program
 from neutron_recipes.programs.memory import MemoryBudget
 from neutron_recipes.programs.method import Lowered, Method, edge_manager
-from neutron_recipes.repairs.findings import Finding
 from neutron_recipes.toolchain.compiler import HOST_BACKEND_ID
 from neutron_recipes.tuning.results import Tuning
 from neutron_recipes.writing import replacing

@@ -10,7 +10,7 @@ from torch import nn
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
-from neutron_recipes.graph.editing import twin
+from neutron_recipes.graph.editing import clone_graph
 from neutron_recipes.inputs.models import blame_spec_if_forward_fails, in_eval_mode
 from neutron_recipes.lowering import edge_passes
 from neutron_recipes.lowering.cortex_m.lowering import LowerToCortexM
@@ -19,6 +19,11 @@ from neutron_recipes.lowering.fusing import passes_as_list
 from neutron_recipes.lowering.int8_io import remove_quant_io_ops
 from neutron_recipes.lowering.plain_graphs import decomposed_once
 from neutron_recipes.options.hooks import run_edge_transforms, run_graph_passes
+from neutron_recipes.passes.repairs import lost_signal, non_finite, schedule
+from neutron_recipes.passes.repairs.qat_settings import QatSettings
+from neutron_recipes.passes.repairs.state import State
+from neutron_recipes.passes.repairs.tiny_range import TinyRanges
+from neutron_recipes.passes.rewrites.schedule import rewrite_captured
 from neutron_recipes.pipeline.combination import partitioners_by_method
 from neutron_recipes.pipeline.plan import Plan
 from neutron_recipes.quantization import steps
@@ -26,11 +31,6 @@ from neutron_recipes.quantization.batch_size import BatchConstants, has_fixed_ba
 from neutron_recipes.quantization.feeding import Feed
 from neutron_recipes.quantization.quantizer import new_quantizer
 from neutron_recipes.quantization.remedies import Remedies
-from neutron_recipes.repairs import lost_signal, non_finite, schedule
-from neutron_recipes.repairs.qat_settings import QatSettings
-from neutron_recipes.repairs.state import State
-from neutron_recipes.repairs.tiny_range import TinyRanges
-from neutron_recipes.rewrites.schedule import rewrite_captured
 from neutron_recipes.upstream.recipe_fields import pre_trace_hooks
 
 
@@ -60,7 +60,9 @@ def quantize(
     remedies = Remedies(config, method, record, is_qat=is_qat)
 
     # Capture.
-    graph = capture(plan, method, model, feed.example) if captured is None else twin(captured)
+    graph = (
+        capture(plan, method, model, feed.example) if captured is None else clone_graph(captured)
+    )
     non_finite.refuse_bad_weights(graph, method)
     feed.takes_any_batch = not has_fixed_batch_size(graph)
     batch_constants = BatchConstants(model, config.input_spec_for(method))
@@ -70,7 +72,7 @@ def quantize(
         steps.own_buffers(graph)
     graph = run_graph_passes("pre_prepare_passes", others.pre_prepare_passes, graph)
     remedies.on_captured(graph, feed)
-    reference = twin(graph)
+    reference = clone_graph(graph)
 
     # Repair and rewrite.
     schedule.repair_captured(graph, findings, plan.recipe_type)

@@ -7,12 +7,12 @@ from typing import Any
 from executorch.exir import EdgeProgramManager, ExecutorchBackendConfig
 from executorch.export import ExportRecipe, LoweringRecipe, QuantizationRecipe
 
+from neutron_recipes.findings import Findings
 from neutron_recipes.lowering.partitioning import RecipePartitioner
 from neutron_recipes.options.config import NeutronRecipeConfig
 from neutron_recipes.options.recipe_type import NXPRecipeType
 from neutron_recipes.quantization.quantizer import QuantizerSlot
 from neutron_recipes.quantization.record import Record
-from neutron_recipes.repairs.findings import Findings
 from neutron_recipes.toolchain.discovery import compiles_for_board
 from neutron_recipes.upstream import cortex_m
 from neutron_recipes.upstream.private_names import edge_compile_config

@@ -10,7 +10,7 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 
 from neutron_recipes.graph.io import user_inputs, user_outputs
-from neutron_recipes.graph.operators import converts_type
+from neutron_recipes.graph.operators import is_qdq
 from neutron_recipes.programs.method import called_delegate
 
 
@@ -27,7 +27,7 @@ class Step:
 
     @property
     def is_conversion(self) -> bool:
-        return converts_type(self.node)
+        return is_qdq(self.node)
 
     def producers(self) -> Iterator["Step"]:
         """The steps whose results this one takes, looking through (de)quantization."""

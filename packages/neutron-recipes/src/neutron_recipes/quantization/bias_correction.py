@@ -16,7 +16,7 @@ from torch.fx import GraphModule, Node
 from neutron_recipes.graph.editing import add_constant, shape_of, stored_value
 from neutron_recipes.graph.operators import arguments, set_argument
 from neutron_recipes.quantization.weighted import is_weighted, replace_value
-from neutron_recipes.repairs.annotations import observer_of
+from neutron_recipes.scales.annotations import observer_of
 
 
 def add_missing_biases(graph: GraphModule) -> None:

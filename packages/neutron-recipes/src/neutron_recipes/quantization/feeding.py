@@ -14,12 +14,12 @@ from tqdm import tqdm
 from neutron_recipes.data import get_random_calibration_inputs, read_prepared_samples, read_samples
 from neutron_recipes.data.samples import Sample
 from neutron_recipes.errors import CalibrationError
+from neutron_recipes.findings import Findings
 from neutron_recipes.graph.aliases import state_of
 from neutron_recipes.inputs.spec import InputSpecs
 from neutron_recipes.options.config import NeutronRecipeConfig, TrainFn
-from neutron_recipes.repairs import averaged_range, poor_calibration
-from neutron_recipes.repairs.findings import Findings
-from neutron_recipes.repairs.non_finite import explain_failure
+from neutron_recipes.passes.repairs import averaged_range, poor_calibration
+from neutron_recipes.passes.repairs.non_finite import explain_failure
 
 PROGRESS_DELAY_SECONDS = 1
 # For the comparison with the float model, which must stay cheap.

@@ -8,10 +8,10 @@ from torch.fx import GraphModule, Node
 from torchao.quantization.pt2e.quantizer import SharedQuantizationSpec
 
 from neutron_recipes.graph.editing import add_call
-from neutron_recipes.graph.operators import calls, converts_type
+from neutron_recipes.graph.operators import calls, is_qdq
 from neutron_recipes.graph.provenance import traced_name
 from neutron_recipes.quantization.layer_names import LayerNames
-from neutron_recipes.repairs import annotations
+from neutron_recipes.scales import annotations
 
 
 def origins(captured: GraphModule, entries: Iterable[str], method: str) -> set[str]:
@@ -41,7 +41,7 @@ def unannotate(annotated: GraphModule, kept: Collection[str], is_qat: bool) -> N
 
 
 def is_kept(node: Node, kept: Collection[str]) -> bool:
-    return node.op == "call_function" and traced_name(node) in kept and not converts_type(node)
+    return node.op == "call_function" and traced_name(node) in kept and not is_qdq(node)
 
 
 def _carriers_between(graph: GraphModule, floats: set[Node], inputs: list[Node]) -> set[Node]:

@@ -11,7 +11,7 @@ from torch.fx import GraphModule, Node
 from torchao.quantization.pt2e import HistogramObserver, MinMaxObserver
 from torchao.quantization.pt2e.quantizer import QuantizationSpec
 
-from neutron_recipes.repairs import annotations
+from neutron_recipes.scales import annotations
 
 # A value's bin is its sign, its exponent and five bits of its mantissa. Bins of one width, as in
 # torchao's histogram, lose all detail to one wild value.

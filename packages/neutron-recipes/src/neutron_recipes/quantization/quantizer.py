@@ -10,16 +10,16 @@ from torchao.quantization.pt2e.quantizer import ComposableQuantizer, Quantizer
 
 from neutron_recipes.data.samples import Sample
 from neutron_recipes.errors import CombinationError, ConfigError, ConfigTypeError
+from neutron_recipes.findings import Findings
 from neutron_recipes.graph.provenance import origins_kept
 from neutron_recipes.options.config import NeutronRecipeConfig
 from neutron_recipes.options.recipe_type import NXPRecipeType
+from neutron_recipes.passes.repairs import frozen_state, schedule
+from neutron_recipes.passes.rewrites import scales
 from neutron_recipes.quantization.feeding import Feed
 from neutron_recipes.quantization.remedies import Remedies
 from neutron_recipes.quantization.steps import draw_as_qat_does
-from neutron_recipes.repairs import frozen_state, schedule
-from neutron_recipes.repairs.findings import Findings
-from neutron_recipes.repairs.survey import Survey
-from neutron_recipes.rewrites import scales
+from neutron_recipes.scales.ranges import RangeStats
 
 
 def get_default_quantizer(target_spec: NeutronTargetSpec, use_qat: bool) -> Quantizer:
@@ -71,9 +71,9 @@ class _RepairingQuantizer(Quantizer):
         def samples() -> list[Sample]:
             return self._feed.preview(lambda: draw_as_qat_does(model) if is_qat else None)
 
-        survey = Survey(model, samples, is_qat)
+        stats = RangeStats(model, samples, is_qat)
         with scales.joined(model, self._config, self._type):
-            schedule.repair_annotated(model, self._findings, survey, self._type)
+            schedule.repair_annotated(model, self._findings, stats, self._type)
         self._remedies.on_annotated(model)
         return model
 

@@ -15,10 +15,10 @@ from torch.fx import GraphModule
 from torchao.quantization.pt2e.quantize_pt2e import prepare_pt2e
 from torchao.quantization.pt2e.quantizer import Quantizer
 
+from neutron_recipes.findings import Findings
 from neutron_recipes.graph.aliases import state_kept
 from neutron_recipes.graph.operators import calls
-from neutron_recipes.repairs import frozen_state
-from neutron_recipes.repairs.findings import Findings
+from neutron_recipes.passes.repairs import frozen_state
 from neutron_recipes.upstream import pt2e
 
 

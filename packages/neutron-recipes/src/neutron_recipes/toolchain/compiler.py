@@ -12,7 +12,7 @@ from executorch.exir.lowered_backend_module import LoweredBackendModule
 from torch.export import ExportedProgram
 
 from neutron_recipes.errors import CompilerError
-from neutron_recipes.graph.operators import converts_type, operator_name
+from neutron_recipes.graph.operators import is_qdq, operator_name
 from neutron_recipes.graph.provenance import layer_name
 from neutron_recipes.toolchain.host_backend import (
     Conversion,
@@ -95,7 +95,7 @@ def _describe_failure(
     nodes = [
         node
         for node in partition.graph.nodes
-        if hasattr(node.target, "namespace") and not converts_type(node)
+        if hasattr(node.target, "namespace") and not is_qdq(node)
     ]
     operators = dict.fromkeys(map(operator_name, nodes))
     layers = list(dict.fromkeys(map(layer_name, nodes)))

@@ -10,11 +10,11 @@ from typing import Any
 
 from torch.fx import GraphModule, Node
 
-from neutron_recipes.graph.editing import store, stored_value, twin
+from neutron_recipes.graph.editing import clone_graph, store, stored_value
 from neutron_recipes.graph.provenance import traced_name
 from neutron_recipes.quantization.bias_correction import rounding
 from neutron_recipes.quantization.layer_names import LayerNames
-from neutron_recipes.repairs.annotations import observer_of
+from neutron_recipes.scales.annotations import observer_of
 from neutron_recipes.tuning.running import outputs_of
 from neutron_recipes.tuning.trials import Judge, Quantized, Subject
 
@@ -63,7 +63,7 @@ def growing_sets(noise: Noise) -> Iterator[tuple[str, ...]]:
 
 
 def _rounding_only(quantized: Quantized, active: list[Node]) -> GraphModule:
-    graph, names = twin(quantized.calibrated), {node.name for node in active}
+    graph, names = clone_graph(quantized.calibrated), {node.name for node in active}
     constants = quantized.prepared.graph.find_nodes(op="get_attr")
     uncorrected = {node.target: stored_value(node) for node in constants}
     for node in graph.graph.find_nodes(op="call_module"):

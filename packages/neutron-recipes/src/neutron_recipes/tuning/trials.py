@@ -13,7 +13,7 @@ from torch.fx import GraphModule, Node
 
 from neutron_recipes.data import LabelledSample
 from neutron_recipes.graph.aliases import viewed, writes
-from neutron_recipes.graph.editing import twin
+from neutron_recipes.graph.editing import clone_graph
 from neutron_recipes.graph.metrics import SQNR_LIMIT_DB, ErrorMeter
 from neutron_recipes.graph.provenance import traced_name
 from neutron_recipes.inputs.spec import get_example_input
@@ -58,7 +58,7 @@ class Subject:
         start = time.monotonic()
         earlier: list[GraphModule] = []
         hooks: dict[str, Any] = {
-            name: [*getattr(self.config, name), lambda graph: earlier.append(twin(graph))]
+            name: [*getattr(self.config, name), lambda graph: earlier.append(clone_graph(graph))]
             for name in ("post_prepare_passes", "post_calibration_passes")
         }
         config = dataclasses.replace(self.config, **hooks, **options)

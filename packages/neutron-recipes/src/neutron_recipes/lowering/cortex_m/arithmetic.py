@@ -9,7 +9,7 @@ from neutron_recipes.lowering.cortex_m.quantized import (
     INT8_MAX,
     INT8_MIN,
     LARGEST_PRODUCT,
-    Grid,
+    QParams,
     operand,
     requantization,
 )
@@ -20,29 +20,29 @@ _HEADROOM = 2**20
 _LARGEST_TERM = (INT8_MAX - INT8_MIN) * _HEADROOM
 
 
-def lower_sum(build: Builder, node: Node, result: Grid) -> Node:
+def lower_sum(build: Builder, node: Node, result: QParams) -> Node:
     """`add` and `sub`."""
     first, second = map(operand, node.args[:2])
     alpha: float = node.kwargs.get("alpha", 1)  # type: ignore[assignment]
-    scales = [first.grid.scale, second.grid.scale * (-alpha if calls(node, "sub") else alpha)]
+    scales = [first.qparams.scale, second.qparams.scale * (-alpha if calls(node, "sub") else alpha)]
     common = 2 * max(map(abs, scales))
     one, other = _aligned(build, node, first.node, second.node)
     return build.call(
         build.ops.quantized_add.default,
-        *(one, first.grid.zero_point, *requantization(scales[0] / common, _LARGEST_TERM)),
-        *(other, second.grid.zero_point, *requantization(scales[1] / common, _LARGEST_TERM)),
+        *(one, first.qparams.zero_point, *requantization(scales[0] / common, _LARGEST_TERM)),
+        *(other, second.qparams.zero_point, *requantization(scales[1] / common, _LARGEST_TERM)),
         *(result.zero_point, *requantization(common / _HEADROOM / result.scale, _LARGEST_TERM)),
         *(result.low, result.high),
     )
 
 
-def lower_product(build: Builder, node: Node, result: Grid) -> Node:
+def lower_product(build: Builder, node: Node, result: QParams) -> Node:
     first, second = map(operand, node.args)
-    factor = first.grid.scale * second.grid.scale / result.scale
+    factor = first.qparams.scale * second.qparams.scale / result.scale
     one, other = _aligned(build, node, first.node, second.node)
     return build.call(
         build.ops.quantized_mul.default,
-        *(one, first.grid.zero_point, other, second.grid.zero_point),
+        *(one, first.qparams.zero_point, other, second.qparams.zero_point),
         *(result.zero_point, *requantization(factor, LARGEST_PRODUCT)),
     )
 

@@ -19,7 +19,7 @@ from torch.fx import Node
 from neutron_recipes.graph.constants import Constants
 from neutron_recipes.graph.editing import add_call, fake_mode, shape_of
 from neutron_recipes.graph.layout import CHANNELS_LAST, is_permuted, order_of
-from neutron_recipes.graph.operators import converts_type
+from neutron_recipes.graph.operators import is_qdq
 from neutron_recipes.graph.provenance import inherit_origin
 from neutron_recipes.lowering.cortex_m.quantized import is_layout_copy, without_copies
 from neutron_recipes.lowering.cpu_reasons import hand_on_verdict
@@ -58,7 +58,7 @@ class Builder:
     def call(self, target: Any, *args: Any, **kwargs: Any) -> Node:
         node = add_call(self.place, target, *args, **kwargs)
         inherit_origin(node, self.layer)
-        if converts_type(self.layer):
+        if is_qdq(self.layer):
             # A change of scale belongs to neither of its neighbours.
             node.meta.pop("from_node", None)
         hand_on_verdict(self.layer, node)

@@ -8,19 +8,19 @@ from torch.fx import Node
 from neutron_recipes.graph.editing import shape_of
 from neutron_recipes.graph.operators import arguments
 from neutron_recipes.lowering.cortex_m.builder import Builder, resize
-from neutron_recipes.lowering.cortex_m.quantized import Grid, IneligibleError, operand
+from neutron_recipes.lowering.cortex_m.quantized import IneligibleError, QParams, operand
 from neutron_recipes.lowering.cortex_m.weights import weights_of
 
 _MOST_CHANNELS_BY_ROW = 16
 
 
-def lower(build: Builder, node: Node, result: Grid) -> Node:
+def lower(build: Builder, node: Node, result: QParams) -> Node:
     given = arguments(node)
     _check(node, given)
-    source, grid = operand(given["input"])
+    source, qparams = operand(given["input"])
     is_transposed = given["transposed"]
     weights = weights_of(
-        build, given["weight"], given["bias"], grid, result, axis=int(is_transposed)
+        build, given["weight"], given["bias"], qparams, result, axis=int(is_transposed)
     )
     batch, channels = shape_of(source)[:2]
     # The depthwise kernel takes one image only. The plain one has groups too.
@@ -29,7 +29,7 @@ def lower(build: Builder, node: Node, result: Grid) -> Node:
     tensors = build.channels_last(source), build.constant(filters), build.constant(weights.bias)
     stride, padding, dilation = (pair(given[name]) for name in ("stride", "padding", "dilation"))
     scaling = (
-        *(-grid.zero_point, result.zero_point),
+        *(-qparams.zero_point, result.zero_point),
         build.constant(torch.tensor(weights.multipliers, dtype=torch.int32)),
         build.constant(torch.tensor(weights.shifts, dtype=torch.int32)),
         *(result.low, result.high),

@@ -12,7 +12,7 @@ from neutron_recipes.graph.editing import replace
 from neutron_recipes.graph.operators import (
     arguments,
     calls,
-    converts_type,
+    is_qdq,
     is_static_dequantize,
     is_static_quantize,
     operator_name,
@@ -31,9 +31,9 @@ from neutron_recipes.lowering.cortex_m.builder import Builder
 from neutron_recipes.lowering.cortex_m.quantized import (
     INT8_MAX,
     INT8_MIN,
-    Grid,
     IneligibleError,
     Operand,
+    QParams,
     converts_int8,
     is_operand,
     operand,
@@ -43,10 +43,10 @@ from neutron_recipes.lowering.kernel_kinds import (
     computes_in_float,
     float_reason,
     record_float_reason,
-    record_grid,
+    record_qparams,
 )
 
-_KERNELS: dict[str, Callable[[Builder, Node, Grid], Node]] = {
+_KERNELS: dict[str, Callable[[Builder, Node, QParams], Node]] = {
     "convolution": convolution.lower,
     "addmm": products.lower_linear,
     "mm": products.lower_linear,
@@ -80,54 +80,54 @@ class LowerToCortexM(ExportedProgramPassBase):
         for node in graph.nodes:
             if is_static_quantize(node) or is_static_dequantize(node):
                 _use_own_conversion(build, node)
-            elif computes_in_float(node) and not converts_type(node) and not float_reason(node):
+            elif computes_in_float(node) and not is_qdq(node) and not float_reason(node):
                 record_float_reason(node, _unreached(node))
         return ExportedProgramPassResult(build.finish(), True)
 
 
 def _replace_quantize(build: Builder, quantize: Node) -> None:
-    grid = Grid.of(quantize)
+    qparams = QParams.of(quantize)
     build.place = quantize
     try:
-        steps = _as_int8(build, quantize.all_input_nodes[0], grid)
+        steps = _as_int8(build, quantize.all_input_nodes[0], qparams)
     except IneligibleError:
         return
-    record_grid(steps, grid.scale, grid.zero_point)
+    record_qparams(steps, qparams.scale, qparams.zero_point)
     # Delegates, portable kernels and the caller expect the layout that they were traced with.
     replace(quantize, build.like(steps, quantize))
 
 
-def _as_int8(build: Builder, node: Node, grid: Grid) -> Node:
-    """`node`'s float values in the steps of `grid`, in any layout."""
+def _as_int8(build: Builder, node: Node, qparams: QParams) -> Node:
+    """`node`'s float values in the steps of `qparams`, in any layout."""
     node, part = without_copies(node), 0
     if node.target is operator.getitem:
         node, part = node.args  # type: ignore[assignment]
     build.layer = node
     if isinstance(constant := build.constant_value(node), torch.Tensor):
-        return build.constant(grid.quantize(constant))
+        return build.constant(qparams.quantize(constant))
     if is_operand(node):
-        return tables.rescale(build, operand(node), grid)
+        return tables.rescale(build, operand(node), qparams)
     try:
-        return _lower(build, node, grid, part)
+        return _lower(build, node, qparams, part)
     except IneligibleError as error:
         record_float_reason(node, str(error))
         raise IneligibleError("Its input is not quantized.") from None
 
 
-def _lower(build: Builder, node: Node, grid: Grid, part: int) -> Node:
+def _lower(build: Builder, node: Node, qparams: QParams, part: int) -> Node:
     if not _has_static_shapes(node):
         raise IneligibleError("The kernels take only tensors of a fixed, non-empty shape.")
     if movement.moves(node) and movement.float_inputs(node):
-        inputs = {each: _as_int8(build, each, grid) for each in movement.float_inputs(node)}
+        inputs = {each: _as_int8(build, each, qparams) for each in movement.float_inputs(node)}
         build.layer = node
-        return movement.lower(build, node, grid, inputs, part)
+        return movement.lower(build, node, qparams, inputs, part)
     kernel = _kernel(node)
     if tables.is_elementwise(node):
         try:
-            return tables.lower(build, node, grid)
+            return tables.lower(build, node, qparams)
         except IneligibleError:
             if calls(node, "relu", "hardtanh"):
-                return _as_int8(build, node.all_input_nodes[0], _clamped(node, grid))
+                return _as_int8(build, node.all_input_nodes[0], _clamped(node, qparams))
             if kernel is None:
                 raise
     if kernel is None:
@@ -135,22 +135,22 @@ def _lower(build: Builder, node: Node, grid: Grid, part: int) -> Node:
     if len(node.users) > 1:
         raise IneligibleError("Its result is needed as a float too.")
     if calls(node, *_UNBOUNDED):
-        whole = grid._replace(low=INT8_MIN, high=INT8_MAX)
-        return tables.rescale(build, Operand(kernel(build, node, whole), whole), grid)
-    return kernel(build, node, grid)
+        whole = qparams._replace(low=INT8_MIN, high=INT8_MAX)
+        return tables.rescale(build, Operand(kernel(build, node, whole), whole), qparams)
+    return kernel(build, node, qparams)
 
 
-def _kernel(node: Node) -> Callable[[Builder, Node, Grid], Node] | None:
+def _kernel(node: Node) -> Callable[[Builder, Node, QParams], Node] | None:
     if calls(node, "max_pool2d_with_indices") and any(each.args[1] for each in node.users):
         return None
     return _KERNELS.get(short_name(operator_name(node))) if node.op == "call_function" else None
 
 
-def _clamped(activation: Node, grid: Grid) -> Grid:
+def _clamped(activation: Node, qparams: QParams) -> QParams:
     """The layer before a ReLU does its work by keeping to fewer steps."""
     given = arguments(activation)
     low, high = given.get("min_val", 0), given.get("max_val", torch.inf)
-    return grid._replace(low=grid.step(low), high=grid.step(high))
+    return qparams._replace(low=qparams.step(low), high=qparams.step(high))
 
 
 def _has_static_shapes(node: Node) -> bool:

@@ -10,7 +10,7 @@ from neutron_recipes.graph.editing import add_call, shape_of
 from neutron_recipes.graph.layout import CHANNELS_LAST
 from neutron_recipes.graph.operators import arguments, calls, is_quantize
 from neutron_recipes.lowering.cortex_m.builder import Builder, is_channels_last
-from neutron_recipes.lowering.cortex_m.quantized import Grid, is_operand, operand
+from neutron_recipes.lowering.cortex_m.quantized import QParams, is_operand, operand
 from neutron_recipes.upstream.private_names import edge_ops
 
 # Their portable kernels take int8.
@@ -35,13 +35,13 @@ def moves(node: Node) -> bool:
 def keep_quantized(node: Node) -> None:
     """Moved int8 values are int8 still. Say so where the quantizer did not, as after `chunk`."""
     sources = float_inputs(node)
-    grids = {operand(each).grid if is_operand(each) else None for each in sources}
-    if len(grids) != 1 or (grid := grids.pop()) is None or arguments(node).get("value"):
+    found = {operand(each).qparams if is_operand(each) else None for each in sources}
+    if len(found) != 1 or (qparams := found.pop()) is None or arguments(node).get("value"):
         return
     conversions = edge_ops.quantized_decomposed
     for result in list(node.users) if isinstance(node.meta["val"], (list, tuple)) else [node]:
         if users := [each for each in result.users if not is_quantize(each)]:
-            after, more = result.next, (*grid, torch.int8)
+            after, more = result.next, (*qparams, torch.int8)
             steps = add_call(after, conversions.quantize_per_tensor.default, result, *more)
             values = add_call(after, conversions.dequantize_per_tensor.default, steps, *more)
             for user in users:
@@ -53,7 +53,7 @@ def float_inputs(node: Node) -> list[Node]:
     return [each for each, value in values if torch.is_tensor(value) and value.is_floating_point()]
 
 
-def lower(build: Builder, node: Node, result: Grid, inputs: dict[Node, Node], part: int) -> Node:
+def lower(build: Builder, node: Node, result: QParams, inputs: dict[Node, Node], part: int) -> Node:
     """`inputs` are in the steps of `result` already. `part` chooses among a split's results."""
     given = arguments(node)
     first = inputs[node.all_input_nodes[0]]

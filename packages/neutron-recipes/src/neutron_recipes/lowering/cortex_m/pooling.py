@@ -13,9 +13,9 @@ from neutron_recipes.lowering.cortex_m.movement import padded
 from neutron_recipes.lowering.cortex_m.quantized import (
     INT8_MAX,
     INT8_MIN,
-    Grid,
     IneligibleError,
     Operand,
+    QParams,
     operand,
     requantization,
 )
@@ -25,9 +25,9 @@ from neutron_recipes.lowering.cortex_m.tables import rescale
 _TOLERATED_REFINEMENT = 2
 
 
-def lower_max(build: Builder, node: Node, result: Grid) -> Node:
+def lower_max(build: Builder, node: Node, result: QParams) -> Node:
     given = arguments(node)
-    source, grid = _image(build, given["self"])
+    source, qparams = _image(build, given["self"])
     if pair(given["dilation"]) != [1, 1]:
         raise IneligibleError("The kernel has no dilation.")
     window, stride, padding = _geometry(given)
@@ -41,14 +41,14 @@ def lower_max(build: Builder, node: Node, result: Grid) -> Node:
         build.ops.quantized_max_pool2d.default,
         padded(build, source, [0] * 4, [0, 0, *beyond], INT8_MIN),
         *(window, stride, padding, [1, 1], False),
-        *(grid.zero_point, grid.zero_point, INT8_MIN, INT8_MAX),
+        *(qparams.zero_point, qparams.zero_point, INT8_MIN, INT8_MAX),
     )
-    return rescale(build, Operand(pooled, grid), result)
+    return rescale(build, Operand(pooled, qparams), result)
 
 
-def lower_average(build: Builder, node: Node, result: Grid) -> Node:
+def lower_average(build: Builder, node: Node, result: QParams) -> Node:
     given = arguments(node)
-    source, grid = _image(build, given["self"])
+    source, qparams = _image(build, given["self"])
     if given["divisor_override"] is not None:
         raise IneligibleError("The kernel has no divisor_override.")
     window, stride, padding = _geometry(given)
@@ -56,13 +56,13 @@ def lower_average(build: Builder, node: Node, result: Grid) -> Node:
         if given["ceil_mode"]:
             raise IneligibleError("The kernel cannot count the padding in ceil_mode.")
         # The kernel averages only what is inside the image.
-        source = padded(build, source, [0, 0, *padding], [0, 0, *padding], grid.zero_point)
+        source = padded(build, source, [0, 0, *padding], [0, 0, *padding], qparams.zero_point)
         padding = [0, 0]
     geometry = window, stride, padding, given["ceil_mode"]
-    return _average(build, Operand(source, grid), result, *geometry)
+    return _average(build, Operand(source, qparams), result, *geometry)
 
 
-def lower_adaptive(build: Builder, node: Node, result: Grid) -> Node:
+def lower_adaptive(build: Builder, node: Node, result: QParams) -> Node:
     source = _image(build, node.args[0])
     sizes = list(zip(shape_of(source.node)[2:], shape_of(node)[2:], strict=True))
     if any(before % after for before, after in sizes):
@@ -71,8 +71,8 @@ def lower_adaptive(build: Builder, node: Node, result: Grid) -> Node:
     return _average(build, source, result, window, window, [0, 0], False)
 
 
-def lower_mean(build: Builder, node: Node, result: Grid) -> Node:
-    source, grid = operand(node.args[0])
+def lower_mean(build: Builder, node: Node, result: QParams) -> Node:
+    source, qparams = operand(node.args[0])
     shape = shape_of(source)
     dims = sorted(dim % len(shape) for dim in arguments(node).get("dim") or range(len(shape)))
     if len(shape) != 4 or dims != [2, 3]:
@@ -83,15 +83,15 @@ def lower_mean(build: Builder, node: Node, result: Grid) -> Node:
         window = [1, columns]
     else:
         window = list(shape[2:])
-    image = Operand(build.channels_last(source), grid)
+    image = Operand(build.channels_last(source), qparams)
     return build.view(_average(build, image, result, window, window, [0, 0], False), shape_of(node))
 
 
 def _image(build: Builder, node: object) -> Operand:
-    source, grid = operand(node)
+    source, qparams = operand(node)
     if len(shape_of(source)) != 4:
         raise IneligibleError("The kernel takes only a batch of images.")
-    return Operand(build.channels_last(source), grid)
+    return Operand(build.channels_last(source), qparams)
 
 
 def _geometry(given: dict[str, Any]) -> tuple[list[int], list[int], list[int]]:
@@ -99,12 +99,12 @@ def _geometry(given: dict[str, Any]) -> tuple[list[int], list[int], list[int]]:
     return window, pair(given["stride"] or window), pair(given["padding"])
 
 
-def _average(build: Builder, source: Operand, result: Grid, *geometry: Any) -> Node:
-    image, grid = source
-    if grid.scale > _TOLERATED_REFINEMENT * result.scale:
+def _average(build: Builder, source: Operand, result: QParams, *geometry: Any) -> Node:
+    image, qparams = source
+    if qparams.scale > _TOLERATED_REFINEMENT * result.scale:
         raise IneligibleError("The kernel would round its result to the input's coarser steps.")
     pooled = build.call_with_scratch(
         build.ops.quantized_avg_pool2d.default,
-        *(image, *geometry, grid.zero_point, *requantization(grid.scale, 1)),
+        *(image, *geometry, qparams.zero_point, *requantization(qparams.scale, 1)),
     )
-    return rescale(build, Operand(pooled, grid), result)
+    return rescale(build, Operand(pooled, qparams), result)

@@ -18,7 +18,7 @@ class IneligibleError(Exception):
     """Says why an operator stays float."""
 
 
-class Grid(NamedTuple):
+class QParams(NamedTuple):
     """The values that an int8 tensor stands for. Fields are in the order of `quantize`'s."""
 
     scale: float
@@ -27,7 +27,7 @@ class Grid(NamedTuple):
     high: int = INT8_MAX
 
     @classmethod
-    def of(cls, conversion: Node) -> "Grid":
+    def of(cls, conversion: Node) -> "QParams":
         return cls(*conversion.args[1:5])  # type: ignore[arg-type]
 
     def quantize(self, values: torch.Tensor) -> torch.Tensor:
@@ -41,7 +41,7 @@ class Grid(NamedTuple):
 
 class Operand(NamedTuple):
     node: Node
-    grid: Grid
+    qparams: QParams
 
 
 def converts_int8(conversion: Node) -> bool:
@@ -72,7 +72,7 @@ def operand(node: object) -> Operand:
     if not (isinstance(node, Node) and is_operand(node)):
         raise IneligibleError("Its input is not quantized.")
     node = without_copies(node)
-    return Operand(without_copies(node.all_input_nodes[0]), Grid.of(node))
+    return Operand(without_copies(node.all_input_nodes[0]), QParams.of(node))
 
 
 def requantization(factor: float, largest: float) -> tuple[int, int]:

@@ -12,9 +12,9 @@ from neutron_recipes.lowering.cortex_m.builder import Builder
 from neutron_recipes.lowering.cortex_m.quantized import (
     INT8_MAX,
     INT8_MIN,
-    Grid,
     IneligibleError,
     Operand,
+    QParams,
     is_layout_copy,
     is_operand,
     operand,
@@ -29,7 +29,7 @@ def is_elementwise(node: Node) -> bool:
     return untagged or torch.Tag.pointwise in getattr(node.target, "tags", ())
 
 
-def lower(build: Builder, node: Node, result: Grid) -> Node:
+def lower(build: Builder, node: Node, result: QParams) -> Node:
     """`node` may end a chain of operators, such as the six that `hardsigmoid` becomes."""
     sources: set[Operand] = set()
     values: dict[Node, Any] = {}
@@ -45,7 +45,7 @@ def lower(build: Builder, node: Node, result: Grid) -> Node:
             return constant.flatten()[0]
         if constant is None and is_operand(each) and shape_of(each) == shape_of(node):
             sources.add(source := operand(each))
-            return _all_values(source.grid)
+            return _all_values(source.qparams)
         if is_layout_copy(each):
             return evaluate(each.all_input_nodes[0])
         if constant is not None or is_operand(each):
@@ -63,8 +63,8 @@ def lower(build: Builder, node: Node, result: Grid) -> Node:
     return _look_up(build, sources.pop().node, result.quantize(results.nan_to_num()))
 
 
-def rescale(build: Builder, source: Operand, result: Grid) -> Node:
-    return _look_up(build, source.node, result.quantize(_all_values(source.grid)))
+def rescale(build: Builder, source: Operand, result: QParams) -> Node:
+    return _look_up(build, source.node, result.quantize(_all_values(source.qparams)))
 
 
 def _is_uniform(constant: torch.Tensor) -> bool:
@@ -77,5 +77,5 @@ def _look_up(build: Builder, source: Node, table: torch.Tensor) -> Node:
     return build.call(build.ops.quantized_activation.default, source, build.constant(table))
 
 
-def _all_values(grid: Grid) -> torch.Tensor:
-    return (torch.arange(INT8_MIN, INT8_MAX + 1) - grid.zero_point) * grid.scale
+def _all_values(qparams: QParams) -> torch.Tensor:
+    return (torch.arange(INT8_MIN, INT8_MAX + 1) - qparams.zero_point) * qparams.scale

@@ -10,8 +10,8 @@ from neutron_recipes.lowering.cortex_m.builder import Builder
 from neutron_recipes.lowering.cortex_m.quantized import (
     INT8_MAX,
     INT8_MIN,
-    Grid,
     IneligibleError,
+    QParams,
     requantization,
     without_copies,
 )
@@ -27,7 +27,7 @@ class Weights(NamedTuple):
 
 
 def weights_of(
-    build: Builder, weight: Node, bias: Node | None, source: Grid, result: Grid, *, axis: int
+    build: Builder, weight: Node, bias: Node | None, source: QParams, result: QParams, *, axis: int
 ) -> Weights:
     """`axis` is the one of `weight` that counts the output channels."""
     steps, scales = (each.transpose(0, axis) for each in _steps_and_scales(build, weight))

@@ -1,0 +1,122 @@
+"""The net under the faults that nobody has found: a comparison with the float model."""
+
+import collections
+from collections.abc import Sequence
+
+import torch
+from torch.fx import GraphModule, Node
+
+from neutron_recipes.data.samples import Sample
+from neutron_recipes.findings import Findings
+from neutron_recipes.graph.editing import shape_of
+from neutron_recipes.graph.metrics import INT8_SQNR_DB, POOR_SQNR_DB, ErrorMeter
+from neutron_recipes.graph.operators import calls, is_dequantize, is_qdq
+from neutron_recipes.graph.provenance import layer_name, traced_name
+from neutron_recipes.graph.running import run_watched
+
+KIND = "lost_signal"
+
+# The layer before one of these has its result already: BatchNorm is folded, and a ReLU clips.
+_ABSORBED = ("batch_norm", "relu", "hardtanh")
+
+_PTQ_REMEDY = (
+    "Check the calibration data, and verify the program. Name that layer in keep_float "
+    "(--keep-float), or let tune (--tune) find a remedy."
+)
+_QAT_REMEDY = (
+    "QAT's ranges are slow averages of each batch's extremes: train for more steps on larger "
+    "batches, use a PTQ recipe, or name that layer in keep_float (--keep-float)."
+)
+
+
+def check(
+    reference: GraphModule,
+    quantized: GraphModule,
+    samples: Sequence[Sample],
+    findings: Findings,
+    is_qat: bool,
+) -> None:
+    shapes = [shape_of(node) for node in reference.graph.find_nodes(op="placeholder")]
+    samples = [each for each in samples if [tensor.shape for tensor in each] == shapes]
+    meters: dict[int, ErrorMeter] = collections.defaultdict(ErrorMeter)
+    for sample in samples:
+        results = (run_watched(graph, sample, lambda *_: None) for graph in (reference, quantized))
+        for index, (expected, actual) in enumerate(zip(*results, strict=False)):
+            if _are_comparable(expected, actual):
+                meters[index].add(expected.flatten(), actual.flatten())
+    worst = min((meter.sqnr_db for meter in meters.values()), default=POOR_SQNR_DB)
+    if worst < POOR_SQNR_DB:
+        layer, loss = _largest_loss(reference, quantized, samples)
+        findings.warn(
+            KIND,
+            f"The quantized model has an SQNR of only {worst:.1f} dB against the float model, on "
+            f"{len(samples)} of its own samples. The largest loss, {loss:.1f} dB, is at "
+            f"{layer_name(layer)}. {_QAT_REMEDY if is_qat else _PTQ_REMEDY}",
+            layer,
+        )
+
+
+def _largest_loss(
+    reference: GraphModule, quantized: GraphModule, samples: Sequence[Sample]
+) -> tuple[Node, float]:
+    sqnr = _sqnr_by_layer(reference, quantized, samples)
+    # What reaches each node, carried through those that have no figure.
+    reaching: dict[Node, float] = {}
+    losses: dict[Node, float] = {}
+    for node in reference.graph.nodes:
+        before = min([INT8_SQNR_DB, *(reaching[each] for each in node.all_input_nodes)])
+        reaching[node] = min(sqnr.get(node, before), INT8_SQNR_DB)
+        losses[node] = before - reaching[node]
+    layer = max(losses, key=losses.__getitem__)
+    loss = losses[layer]
+    while calls(layer, *_ABSORBED) and _is_absorbing(layer.all_input_nodes[0]):
+        layer = layer.all_input_nodes[0]
+    return layer, loss
+
+
+def _sqnr_by_layer(
+    reference: GraphModule, quantized: GraphModule, samples: Sequence[Sample]
+) -> dict[Node, float]:
+    """For each float node, how well the closest of the nodes that it became agrees with it."""
+    by_origin = {_origin(node): node for node in reference.graph.nodes}
+    pairs = {}
+    for node in quantized.graph.nodes:
+        if node.op == "get_attr" or is_qdq(node):
+            continue
+        if (layer := by_origin.get(_origin(node))) is not None:
+            while _is_absorbing(layer):
+                (layer,) = layer.users
+            rounded = (each for user in node.users for each in user.users if is_dequantize(each))
+            pairs[next(rounded, node)] = layer
+    meters: dict[Node, ErrorMeter] = collections.defaultdict(ErrorMeter)
+    expected: dict[Node, torch.Tensor] = {}
+
+    def compare(node: Node, actual: torch.Tensor) -> None:
+        if node in pairs and _are_comparable(wanted := expected.get(pairs[node]), actual):
+            assert wanted is not None
+            meters[node].add(wanted.flatten(), actual.flatten())
+
+    for sample in samples:
+        run_watched(reference, sample, lambda node, value: expected.update({node: value.clone()}))
+        run_watched(quantized, sample, compare)
+    ascending = sorted(meters, key=lambda node: meters[node].sqnr_db)
+    return {pairs[node]: meters[node].sqnr_db for node in ascending}
+
+
+def _origin(node: Node) -> str:
+    return node.name if node.op == "placeholder" else f"call {traced_name(node)}"
+
+
+def _is_absorbing(node: Node) -> bool:
+    is_call = node.op == "call_function"
+    return is_call and len(node.users) == 1 and calls(next(iter(node.users)), *_ABSORBED)
+
+
+def _are_comparable(expected: object, actual: object) -> bool:
+    return (
+        isinstance(expected, torch.Tensor)
+        and isinstance(actual, torch.Tensor)
+        and expected.is_floating_point()
+        and expected.squeeze().shape == actual.squeeze().shape
+        and bool(expected.isfinite().all())
+    )
