@@ -112,7 +112,9 @@ def test_two_processes_in_one_folder():
     code = """
         import sys, torch, neutron_recipes as nr
         print(flush=True), sys.stdin.read()
-        config = nr.NeutronRecipeConfig((1, 16), dump_kernel_selection_code=True)
+        config = nr.NeutronRecipeConfig(
+            (1, 16), dump_kernel_selection_code=True, random_calibration=True
+        )
         nr.lower_model(torch.nn.Linear(16, 8), nr.NXPRecipeType.INT8_PTQ_NEUTRON, config)
     """
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "env": python_environment()}

@@ -54,7 +54,7 @@ def test_an_unguarded_script_runs_once_under_forkserver():
     Path("script.py").write_text(
         "import multiprocessing, torch, neutron_recipes as nr\n"
         "multiprocessing.set_start_method('forkserver', force=True)\n"
-        "config = nr.NeutronRecipeConfig((1, 16), compiler='sdk')\n"
+        "config = nr.NeutronRecipeConfig((1, 16), compiler='sdk', random_calibration=True)\n"
         "nr.lower_model(torch.nn.Linear(16, 8), nr.NXPRecipeType.INT8_PTQ_NEUTRON, config)\n"
         "print(multiprocessing.get_start_method(), file=open('runs', 'a'))\n"
     )
@@ -75,7 +75,7 @@ def test_an_old_sdk_is_named():
     result = run_python(
         """
         import pytest, torch, neutron_recipes as nr
-        config = nr.NeutronRecipeConfig((1, 16), use_profiling=True)
+        config = nr.NeutronRecipeConfig((1, 16), use_profiling=True, random_calibration=True)
         with pytest.raises(nr.CompilerError, match="Profiling requires eIQ Neutron SDK"):
             nr.lower_model(torch.nn.Linear(16, 8), nr.NXPRecipeType.INT8_PTQ_NEUTRON, config)
         """,

@@ -27,7 +27,7 @@ def test_without_the_sdk():
             import eiq_neutron_sdk
 
         def export(recipe_type, **options):
-            config = NeutronRecipeConfig((1, 16), **options)
+            config = NeutronRecipeConfig((1, 16), random_calibration=True, **options)
             return export_model(torch.nn.Linear(16, 8), recipe_type, config).get_pte_buffer()
 
         PTQ = NXPRecipeType.INT8_PTQ_NEUTRON

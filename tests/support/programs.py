@@ -31,7 +31,7 @@ def standard_export(model, example_inputs, recipe_type, input_spec, **options):
 
 def session(model, recipe_type, input_spec, combine_with=(), **options):
     torch.manual_seed(7)
-    config = NeutronRecipeConfig(input_spec, **options)
+    config = NeutronRecipeConfig(input_spec, **{"random_calibration": True} | options)
     return export_model(model, recipe_type, config, combine_with=combine_with)
 
 
@@ -41,7 +41,7 @@ def pte(*arguments, **options):
 
 def lower(model, recipe_type, input_spec, combine_with=(), **options):
     torch.manual_seed(7)
-    config = NeutronRecipeConfig(input_spec, **options)
+    config = NeutronRecipeConfig(input_spec, **{"random_calibration": True} | options)
     return lower_model(model, recipe_type, config, combine_with=combine_with)
 
 

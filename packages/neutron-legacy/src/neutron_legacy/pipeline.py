@@ -64,7 +64,7 @@ def to_quantized_edge_program(
         use_profiling=use_profiling,
         train_fn=train_fn,
         get_calibration_inputs_fn=get_calibration_inputs_fn,
-        keep_old_bytes=True,
+        random_calibration=True,
     )
     recipe_type = NXPRecipeType.from_flags(use_qat=use_qat, delegate_to_npu=delegate_to_npu)
     return lower_model(model, recipe_type, config)
@@ -95,7 +95,7 @@ def to_quantized_executorch_program(
         use_profiling=use_profiling,
         train_fn=train_fn,
         calibration_data=dataset_dir,
-        keep_old_bytes=True,
+        random_calibration=True,
     )
     recipe_type = NXPRecipeType.from_flags(use_qat=use_qat, delegate_to_npu=delegate_to_npu)
     return export_model(model, recipe_type, config).get_executorch_program_manager()

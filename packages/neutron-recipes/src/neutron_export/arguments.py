@@ -28,6 +28,7 @@ SWITCHES = {
     "npu_rewrites": (False, "turn operators into equal ones that the NPU takes"),
     "use_profiling": (False, "compile with profiling, and write an .etrecord beside the output"),
     "equalize": (False, "even out the channels between layers, for accuracy"),
+    "accuracy_guard": (True, "only warn of a loss of accuracy, and neither mend nor refuse it"),
     "correct_bias": (False, "take the mean error of each layer's weights out of its bias"),
 }
 # Field of DataFiles: (type, metavar, help). The flag is the field's name.
@@ -231,6 +232,12 @@ def _add_lowering(parser: argparse.ArgumentParser) -> None:
         choices=("portable", "cortex-m"),
         default="portable",
         help="cortex-m for int8 CMSIS-NN kernels on the CPU (default: %(default)s)",
+    )
+    add(
+        "--own-kernels",
+        metavar="KERNEL",
+        action="append",
+        help="a kernel, such as aten::sort, that your firmware adds; may be repeated",
     )
     add("--xnnpack", action="store_true", help="give XNNPACK the operators that Neutron leaves")
     add(

@@ -13,15 +13,15 @@ from neutron_export.console import Console
 from neutron_export.data import open_data
 from neutron_export.model import LoadedMethod
 from neutron_export.user_code import load_object
-from neutron_recipes import NeutronRecipeConfig, get_random_calibration_inputs
+from neutron_recipes import NeutronRecipeConfig
 
 
 def make_config(arguments: Namespace, methods: Sequence[LoadedMethod]) -> NeutronRecipeConfig:
     options: dict[str, Any] = {field: getattr(arguments, field) for field in SWITCHES}
     if arguments.compiler:
         options["compiler"] = arguments.compiler
-    if arguments.random_calibration:
-        options["get_calibration_inputs_fn"] = get_random_calibration_inputs
+    if not arguments.keep_old_bytes:
+        del options["keep_old_bytes"]  # Its default comes from the environment.
     if any(method.arguments.calibration for method in methods):
         options["calibration_data"] = _by_method(methods, _calibration_data)
     if arguments.allow_no_op_partitions:
@@ -35,6 +35,8 @@ def make_config(arguments: Namespace, methods: Sequence[LoadedMethod]) -> Neutro
         get_quantizer_fn=arguments.quantizer_fn and load_object(arguments.quantizer_fn),
         train_fn=_by_method(methods, _train_fn),
         observer=arguments.observer,
+        random_calibration=arguments.random_calibration,
+        own_kernels=arguments.own_kernels,
         keep_float=_by_method(methods, _float_layers),
         **options,
     )

@@ -13,6 +13,7 @@ from neutron_recipes.data import (
     get_random_calibration_inputs,
 )
 from neutron_recipes.errors import (
+    AccuracyError,
     CalibrationError,
     CombinationError,
     CompilerError,
@@ -76,6 +77,7 @@ from neutron_recipes.upstream.private_names import recipes_are_stable
 __all__ = [
     "NEUTRON_RECIPE_CONFIG_KEY",
     "Accuracy",
+    "AccuracyError",
     "CalibrationError",
     "Change",
     "Check",

@@ -39,6 +39,10 @@ class ModelError(NeutronError, ValueError):
     """The model cannot be quantized or lowered in the form given."""
 
 
+class AccuracyError(NeutronError, ValueError):
+    """The program would be far from the float model, and the guard could not mend it."""
+
+
 class CombinationError(NeutronError, ValueError):
     """The recipes, or the pipeline stages, cannot work together."""
 

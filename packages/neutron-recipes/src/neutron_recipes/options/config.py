@@ -35,6 +35,8 @@ _FLAGS = (
     "equalize",
     "correct_bias",
     "npu_rewrites",
+    "accuracy_guard",
+    "random_calibration",
 )
 _HOOK_LISTS = (
     "post_prepare_passes",
@@ -46,6 +48,13 @@ _HOOK_LISTS = (
 
 def _default_compiler() -> Compiler:
     return cast(Compiler, os.environ.get("NEUTRON_COMPILER", "").strip().lower() or "auto")
+
+
+def _default_keep_old_bytes() -> bool:
+    text = os.environ.get("NEUTRON_KEEP_OLD_BYTES", "").strip()
+    if text not in ("", "0", "1"):
+        raise ConfigError(f"NEUTRON_KEEP_OLD_BYTES must be 0 or 1; got {text!r}.")
+    return text == "1"
 
 
 @dataclass(frozen=True)
@@ -79,12 +88,16 @@ class NeutronRecipeConfig:
         compiler: "sdk" for a board program, "host" for a host program, or "auto" for the first
             if the SDK is installed. The default comes from `NEUTRON_COMPILER`.
         keep_old_bytes: Give the old pipeline's bytes even where they are wrong, with a warning.
+            The default comes from `NEUTRON_KEEP_OLD_BYTES`.
         observer: How the range of an activation is chosen from the calibration data.
         equalize: Even out the channels between one layer and the next.
         correct_bias: Take the mean error of rounding each layer's weights out of its bias.
         keep_float: Module paths, or glob patterns of them, that stay float on the CPU.
         npu_rewrites: Turn operators into equal ones that Neutron takes.
         cpu_kernels: "portable", or "cortex-m" for int8 CMSIS-NN kernels on the CPU.
+        accuracy_guard: Mend a program that is measured to be wrong, or else refuse it.
+        random_calibration: Calibrate on noise if there is no data, to try an export.
+        own_kernels: The kernels that the firmware adds to ExecuTorch's, such as "aten::sort".
     """
 
     input_spec: InputSpecLike | Mapping[str, InputSpecLike]
@@ -111,13 +124,16 @@ class NeutronRecipeConfig:
     pre_partitioning_callback: Callable[[list[Any], dict[str, Any]], object] | None = None
     post_partitioning_transforms: Sequence[EdgeTransform] = ()
     compiler: Compiler = field(default_factory=_default_compiler)
-    keep_old_bytes: bool = False
+    keep_old_bytes: bool = field(default_factory=_default_keep_old_bytes)
     observer: Observer = "histogram"
     equalize: bool = False
     correct_bias: bool = False
     keep_float: Iterable[str] | Mapping[str, Iterable[str]] = ()
     npu_rewrites: bool = False
     cpu_kernels: CpuKernels = "portable"
+    accuracy_guard: bool = True
+    random_calibration: bool = False
+    own_kernels: Iterable[str] = ()
 
     def __post_init__(self) -> None:
         # An iterator is read once here, so that the config serves any number of exports.
@@ -132,6 +148,8 @@ class NeutronRecipeConfig:
         self._check_calibration()
         self._check_toolchain()
         self._store("keep_float", _map_methods(self.keep_float, _as_layer_names))
+        kernels = _as_names(self.own_kernels, "own_kernels takes names, such as 'aten::sort'")
+        self._store("own_kernels", kernels)
         self._check_remedies()
         self._check_placement()
 
@@ -286,15 +304,16 @@ def _as_flag(name: str, value: object) -> bool:
 
 
 def _as_layer_names(value: Any) -> tuple[str, ...]:
+    return _as_names(value, "keep_float takes module paths, such as 'layer1.0.conv1'")
+
+
+def _as_names(value: Any, wanted: str) -> tuple[str, ...]:
     if value is None:
         return ()
     names = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
     for name in names:
         if not isinstance(name, str):
-            raise ConfigTypeError(
-                "keep_float takes module paths, such as 'layer1.0.conv1'; "
-                f"got {type(name).__name__}."
-            )
+            raise ConfigTypeError(f"{wanted}; got {type(name).__name__}.")
     return names
 
 

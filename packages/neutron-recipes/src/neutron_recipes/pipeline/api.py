@@ -6,8 +6,8 @@ from executorch.exir import EdgeProgramManager
 from executorch.export import ExportSession, StageType
 
 from neutron_recipes.data import get_random_calibration_inputs
-from neutron_recipes.errors import ConfigTypeError
-from neutron_recipes.inputs.models import ModelLike, as_methods
+from neutron_recipes.errors import CalibrationError, ConfigTypeError
+from neutron_recipes.inputs.models import ModelLike, as_methods, is_quantized, runnable
 from neutron_recipes.inputs.spec import get_example_input
 from neutron_recipes.options.config import NeutronRecipeConfig, check_config
 from neutron_recipes.options.recipe_type import NXPRecipeType
@@ -65,16 +65,33 @@ def _run(
             f"recipe_type must be a neutron_recipes.NXPRecipeType; got {recipe_type!r}."
         )
     check_config(config)
-    if config.calibration_data is None and config.get_calibration_inputs_fn is None:
-        config = dataclasses.replace(
-            config, get_calibration_inputs_fn=get_random_calibration_inputs
-        )
     with isolated_export():
         recipe = combine(new_recipe(recipe_type, config), combine_with)
         recipe.pipeline_stages = stages
         methods = as_methods(model)
         examples = {name: [get_example_input(config.input_spec_for(name))] for name in methods}
         session = SafelySavingSession(methods, examples, recipe)
-        install(session, Plan(recipe_type, config, recipe, methods))
+        install(session, _without_example_inputs(Plan(recipe_type, config, recipe, methods)))
         session.export()
     return session
+
+
+def _without_example_inputs(plan: Plan) -> Plan:
+    """The example inputs are made up, so calibration must not fall back on them."""
+    config = plan.config
+    if config.calibration_data is not None or config.get_calibration_inputs_fn is not None:
+        return plan
+    if not config.random_calibration:
+        if plan.calibrates_on_recipe_alone:
+            return plan
+        for method, model in plan.models.items():
+            trains = plan.recipe_type.is_qat and config.value_for("train_fn", method) is not None
+            if not (trains or is_quantized(runnable(model))):
+                raise CalibrationError(
+                    f"Method {method!r} has no calibration data, and int8 ranges come from real "
+                    "samples. Set calibration_data. To try an export on noise, whose accuracy "
+                    "will be poor, set random_calibration=True."
+                )
+    # Before training too, which goes on from the random state that this leaves.
+    noisy = dataclasses.replace(config, get_calibration_inputs_fn=get_random_calibration_inputs)
+    return dataclasses.replace(plan, config=noisy)
