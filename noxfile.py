@@ -9,7 +9,7 @@ nox.needs_version = ">=2025.2.9"
 nox.options.default_venv_backend = "uv|virtualenv"
 
 PYPROJECT = nox.project.load_toml("pyproject.toml")
-RECIPES = "packages/neutron-recipes[verify,safetensors,images,audio]"
+RECIPES = "packages/neutron-recipes[safetensors,images,audio]"
 LEGACY = "packages/neutron-legacy"
 MIGRATE = "tools/migrate"
 SOURCES = PYPROJECT["tool"]["mypy"]["files"]

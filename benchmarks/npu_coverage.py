@@ -7,7 +7,7 @@ import torch
 from tabulate import tabulate
 
 from neutron_recipes import describe_program, explain
-from neutron_recipes.inspection.explanation import percent
+from neutron_recipes.outputs.explanation import percent
 from support import families, models
 from support.judging import program_sqnr, set_statistics
 from support.programs import PTQ, session

@@ -18,7 +18,7 @@ FOLDERS = {
     "neutron-legacy": "packages/neutron-legacy",
     "neutron-migrate": "tools/migrate",
 }
-EXTRAS = {"neutron-recipes": "[verify,safetensors,images,audio]"}
+EXTRAS = {"neutron-recipes": "[safetensors,images,audio]"}
 
 NET = """
 import numpy, torch

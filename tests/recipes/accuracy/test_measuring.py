@@ -5,9 +5,9 @@ import torch
 from torch import nn
 
 from neutron_recipes import HookError, to_model_input_spec, verify
+from neutron_recipes.accuracy.tally import Tally
+from neutron_recipes.accuracy.top1 import top1
 from neutron_recipes.data import LabelledSample
-from neutron_recipes.inspection.accuracy import top1
-from neutron_recipes.inspection.tally import Tally
 from support import hard_cases
 from support.programs import PTQ, session
 from support.quantizing import accuracy

@@ -18,13 +18,13 @@ from neutron_recipes import (
     tune,
     verify,
 )
+from neutron_recipes.accuracy.target import Target
 from neutron_recipes.data import read_labelled_samples
 from neutron_recipes.pipeline import stages
 from neutron_recipes.pipeline.plan import Plan, new_recipe
-from neutron_recipes.tuning.running import streamline
-from neutron_recipes.tuning.sensitivity import growing_sets, measure
-from neutron_recipes.tuning.target import Target
-from neutron_recipes.tuning.trials import Judge, Subject
+from neutron_recipes.pipeline.tune_running import streamline
+from neutron_recipes.pipeline.tune_sensitivity import growing_sets, measure
+from neutron_recipes.pipeline.tune_trials import Judge, Subject
 from support import hard_cases
 from support.models import build
 from support.programs import PTQ, QAT

@@ -69,10 +69,9 @@ def test_failed_checks_keep_the_old_program_and_write_the_report(command):
     assert [check["passed"] for check in report()["checks"]] == [False, False]
 
 
-def test_a_pt2_file_for_the_cpu_needs_no_litert(command, monkeypatch):
+def test_a_pt2_file_for_the_cpu(command):
     model, sample = nn.Linear(16, 8), torch.from_numpy(np.load("samples.npy")[:1])
     torch.export.save(torch.export.export(model, (sample,)), "net.pt2")
-    monkeypatch.setitem(sys.modules, "ai_edge_litert.interpreter", None)
     status, out, _ = command(
         "net.pt2 --calibration samples.npy -o out.pte --recipe int8-ptq-no-delegate --min-sqnr 30"
     )
@@ -82,17 +81,10 @@ def test_a_pt2_file_for_the_cpu_needs_no_litert(command, monkeypatch):
     torch.testing.assert_close(output, model(sample), atol=0.05, rtol=0)
 
 
-def test_without_litert_only_a_requested_check_stops_the_export(command, monkeypatch):
-    monkeypatch.setitem(sys.modules, "ai_edge_litert.interpreter", None)
-    status, _, err = command(f"nets.py:net {DATA} --min-sqnr 30")
-    assert status == 2
-    assert "pip install ai-edge-litert" in err
-    assert "Capturing" not in err
-
-    status, out, err = command(f"nets.py:net {DATA} --compiler host --explain --use-profiling")
+def test_a_host_program_with_profiling(command):
+    status, out, _ = command(f"nets.py:net {DATA} --compiler host --explain --use-profiling")
     assert status == 0
-    assert "The accuracy was not checked" in err
-    assert "pip install ai-edge-litert" in err
+    assert "output 0: SQNR" in out
     assert "160 bytes of weights" in out
     assert "a host program" in out.splitlines()[-1]
     assert parse_etrecord("out.etrecord").edge_dialect_program is not None

@@ -1,5 +1,4 @@
 import dataclasses
-import sys
 
 import pytest
 import torch
@@ -8,7 +7,6 @@ from neutron_recipes import (
     ConfigTypeError,
     HostPayload,
     InputSpecError,
-    MissingExtraError,
     ModelError,
     Simulator,
     explain,
@@ -137,13 +135,6 @@ def test_litert_prints_nothing(capfd):
     capfd.readouterr()
     simulate(program, samples[0])
     assert tuple(capfd.readouterr()) == ("", "")
-
-
-def test_without_litert_the_error_says_how_to_get_it(monkeypatch):
-    program = subjects.channels_last().program
-    monkeypatch.setitem(sys.modules, "ai_edge_litert.interpreter", None)
-    with pytest.raises(MissingExtraError, match=r"'verify' extra.*pip install ai-edge-litert"):
-        Simulator(program)
 
 
 def test_inputs_must_be_the_programs_own():

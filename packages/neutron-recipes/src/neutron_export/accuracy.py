@@ -12,10 +12,10 @@ from neutron_export.data import open_data, verification_path
 from neutron_export.model import LoadedMethod
 from neutron_export.user_code import load_object
 from neutron_recipes import Check, ConfigError, NeutronRecipeConfig, NXPRecipeType, Tuning, tune
+from neutron_recipes.accuracy.own_metric import check_metric
+from neutron_recipes.accuracy.verify import float_method
 from neutron_recipes.data import read_labelled_samples
 from neutron_recipes.inputs.models import check_model
-from neutron_recipes.inspection.own_metric import check_metric
-from neutron_recipes.inspection.verify import float_method
 
 
 def metric_of(arguments: Namespace) -> Any:

@@ -1,8 +1,8 @@
 """`--require-npu`, and the checks of accuracy."""
 
 from neutron_recipes import Check, Explanation, Verification
-from neutron_recipes.inspection.explanation import counted
-from neutron_recipes.tuning.target import Target
+from neutron_recipes.accuracy.target import Target
+from neutron_recipes.data.reading import counted
 
 
 def require_npu(explanation: Explanation) -> Check:

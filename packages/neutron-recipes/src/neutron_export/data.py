@@ -8,8 +8,8 @@ from neutron_export.arguments import DATA_OPTIONS
 from neutron_export.model import LoadedMethod
 from neutron_export.user_code import load_object
 from neutron_recipes import DataFiles, describe_data
+from neutron_recipes.accuracy.verify import float_method
 from neutron_recipes.inputs.models import check_model
-from neutron_recipes.inspection.verify import float_method
 
 
 def data_options(arguments: Namespace) -> dict[str, Any]:

@@ -10,7 +10,6 @@ from executorch.export import ExportSession
 
 from neutron_export import checks
 from neutron_export.accuracy import as_tuned, check_labels, metric_of, run_tuning, tuning_check
-from neutron_export.accuracy_flags import TARGETS
 from neutron_export.board import make_firmware, memory_checks
 from neutron_export.command import Outcome
 from neutron_export.console import Console
@@ -22,7 +21,6 @@ from neutron_export.summary import poor_accuracy, summarize
 from neutron_recipes import (
     Check,
     Firmware,
-    MissingExtraError,
     NXPRecipeType,
     Report,
     Verification,
@@ -31,7 +29,6 @@ from neutron_recipes import (
     verify,
 )
 from neutron_recipes.graph.metrics import POOR_SQNR_DB
-from neutron_recipes.inspection.litert import import_litert
 from neutron_recipes.writing import replacing, together
 
 
@@ -45,8 +42,6 @@ def run(arguments: Namespace, console: Console) -> Outcome:
     for own in (method.arguments for method in methods):
         if own.train_fn and own.calibration:
             console.warn("--train-fn sets the ranges, so --calibration serves to verify only.")
-        if (_must_verify(own) or (own.firmware and own.calibration)) and recipe_type.delegates:
-            import_litert()
     data_lines = [line for method in methods for line in read_through(method)]
     for method in methods:
         check_labels(method)
@@ -90,24 +85,13 @@ def run(arguments: Namespace, console: Console) -> Outcome:
     )
 
 
-def _must_verify(arguments: Namespace) -> bool:
-    return any(getattr(arguments, name) is not None for name in (*TARGETS, "metric", "verify_data"))
-
-
 def _verify(method: LoadedMethod, console: Console, session: ExportSession) -> Verification | None:
     samples = open_data(verification_path(method.arguments), method.arguments)
     if samples is None:
         return None
     console.stage("Verifying")
     metric = metric_of(method.arguments)
-    try:
-        verification = verify(session, method.model, samples, method=method.name, metric=metric)
-    # A check that nobody asked for must not need an extra.
-    except MissingExtraError as error:
-        if _must_verify(method.arguments):
-            raise
-        console.warn(f"The accuracy was not checked. {error}")
-        return None
+    verification = verify(session, method.model, samples, method=method.name, metric=metric)
     if verification.sqnr_db < POOR_SQNR_DB:
         console.warn(poor_accuracy(verification, method.arguments.recipe))
     return verification

@@ -5,6 +5,9 @@ import neutron_recipes.upstream  # noqa: F401
 # isort: split
 from executorch.export import recipe_registry
 
+from neutron_recipes.accuracy.layers import LayerError
+from neutron_recipes.accuracy.top1 import Accuracy, ClassAccuracy
+from neutron_recipes.accuracy.verify import OutputError, Verification, verify
 from neutron_recipes.data import (
     DataFiles,
     GetCalibrationInputsFn,
@@ -38,39 +41,36 @@ from neutron_recipes.inputs.spec import (
     get_example_input,
     to_model_input_spec,
 )
-from neutron_recipes.inspection.accuracy import Accuracy, ClassAccuracy
-from neutron_recipes.inspection.explain import explain
-from neutron_recipes.inspection.explanation import (
+from neutron_recipes.lowering.cpu_reasons import CpuReason
+from neutron_recipes.lowering.kernel_kinds import KernelKind
+from neutron_recipes.options.config import NeutronRecipeConfig
+from neutron_recipes.options.recipe_type import NXPRecipeType
+from neutron_recipes.outputs.explain import explain
+from neutron_recipes.outputs.explanation import (
     CpuLayer,
     CpuOperator,
     Explanation,
     Operator,
     Partition,
 )
-from neutron_recipes.inspection.layers import LayerError
-from neutron_recipes.inspection.simulate import Simulator, simulate
-from neutron_recipes.inspection.verify import OutputError, Verification, verify
-from neutron_recipes.lowering.cpu_reasons import CpuReason
-from neutron_recipes.lowering.kernel_kinds import KernelKind
-from neutron_recipes.options.config import NeutronRecipeConfig
-from neutron_recipes.options.recipe_type import NXPRecipeType
 from neutron_recipes.outputs.firmware import Firmware, create_firmware, write_firmware
 from neutron_recipes.outputs.report import Check, Report, create_report
 from neutron_recipes.pipeline.api import export_model, lower_model
 from neutron_recipes.pipeline.plan import executorch_backend_config
+from neutron_recipes.pipeline.provider import (
+    NEUTRON_RECIPE_CONFIG_KEY,
+    NXPRecipeProvider,
+)
+from neutron_recipes.pipeline.tune import tune
+from neutron_recipes.pipeline.tuning import Trial, Tuning
 from neutron_recipes.programs.changes import Change, compare_programs
 from neutron_recipes.programs.description import ProgramDescription, describe_program
 from neutron_recipes.programs.memory import MemoryBudget
 from neutron_recipes.programs.method import TensorInfo
+from neutron_recipes.programs.simulate import Simulator, simulate
 from neutron_recipes.quantization.quantizer import get_default_quantizer
-from neutron_recipes.recipe.provider import (
-    NEUTRON_RECIPE_CONFIG_KEY,
-    NXPRecipeProvider,
-)
 from neutron_recipes.toolchain.host_backend import HostPayload
 from neutron_recipes.toolchain.kernel_selection import handle_kernel_selection
-from neutron_recipes.tuning.api import tune
-from neutron_recipes.tuning.results import Trial, Tuning
 from neutron_recipes.upstream.isolation import isolated_export
 from neutron_recipes.upstream.private_names import recipes_are_stable
 

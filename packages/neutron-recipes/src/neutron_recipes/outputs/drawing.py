@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass
 
-from neutron_recipes.inspection.explanation import REASON_LABELS, CpuOperator, Explanation, Operator
-from neutron_recipes.inspection.layers import LayerError
-from neutron_recipes.inspection.verify import Verification
+from neutron_recipes.accuracy.layers import LayerError
+from neutron_recipes.accuracy.verify import Verification
+from neutron_recipes.outputs.explanation import REASON_LABELS, CpuOperator, Explanation, Operator
 from neutron_recipes.programs.method import TensorInfo
 
 _ROW_HEIGHT = 31

@@ -2,9 +2,10 @@
 
 import jinja2
 
+from neutron_recipes.data.reading import counted
 from neutron_recipes.graph.metrics import POOR_SQNR_DB
-from neutron_recipes.inspection.explanation import REASON_LABELS, counted, percent
 from neutron_recipes.outputs.drawing import ErrorPlot, GraphDrawing
+from neutron_recipes.outputs.explanation import REASON_LABELS, percent
 from neutron_recipes.outputs.trials import TrialPlot
 
 

@@ -13,25 +13,25 @@ import numpy as np
 import torch
 from executorch.export import ExportSession
 
+from neutron_recipes.accuracy.verify import Verification, float_method
 from neutron_recipes.data import read_samples
 from neutron_recipes.errors import ConfigError, ConfigTypeError, NeutronError
 from neutron_recipes.findings import Finding
 from neutron_recipes.graph.io import user_inputs
 from neutron_recipes.inputs.models import ModelLike
-from neutron_recipes.inspection.explain import explain
-from neutron_recipes.inspection.explanation import Explanation
-from neutron_recipes.inspection.verify import Verification, float_method
 from neutron_recipes.options.config import NeutronRecipeConfig, check_config
 from neutron_recipes.options.recipe_type import NXPRecipeType
+from neutron_recipes.outputs.explain import explain
+from neutron_recipes.outputs.explanation import Explanation
 from neutron_recipes.outputs.hashes import hash_samples, hash_weights
 from neutron_recipes.outputs.json_text import plain, versioned_json
 from neutron_recipes.outputs.page import render_page
 from neutron_recipes.outputs.trials import TuningReport
+from neutron_recipes.pipeline.tuning import Tuning
 from neutron_recipes.programs.description import describe_program
 from neutron_recipes.programs.memory import MemoryBudget
 from neutron_recipes.programs.method import Lowered, Method, edge_manager
 from neutron_recipes.toolchain.compiler import HOST_BACKEND_ID
-from neutron_recipes.tuning.results import Tuning
 from neutron_recipes.writing import replacing
 
 # Raised when a field is removed or changes its meaning, but not for a new field.

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from neutron_recipes.tuning.results import Cost, Trial, Tuning
-from neutron_recipes.tuning.target import Target
+from neutron_recipes.accuracy.target import Target
+from neutron_recipes.pipeline.tuning import Cost, Trial, Tuning
 
 
 @dataclass(frozen=True)

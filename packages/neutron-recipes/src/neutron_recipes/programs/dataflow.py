@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from executorch.exir import memory
 from executorch.exir.lowered_backend_module import LoweredBackendModule
 from torch.export import ExportedProgram
 from torch.fx import Node
 
 from neutron_recipes.graph.io import user_inputs, user_outputs
-from neutron_recipes.graph.operators import is_qdq
-from neutron_recipes.programs.method import called_delegate
+from neutron_recipes.graph.operators import is_qdq, is_quantize
+from neutron_recipes.programs.method import called_delegate, is_neutron
 
 
 @dataclass(eq=False)
@@ -75,3 +76,27 @@ class Dataflow:
             each.users.append(step)
         self.steps.append(step)
         return step
+
+
+def step_ids(flow: Dataflow) -> dict[Step, str]:
+    """Name the inputs and the steps that count as operators."""
+    steps = (step for step in flow.steps if step.node.target is not memory.alloc)
+    operators = (step for step in steps if not step.is_conversion or _is_stray(step, flow))
+    return {
+        **{step: f"input{index}" for index, step in enumerate(flow.inputs)},
+        **{step: f"op{index}" for index, step in enumerate(operators)},
+    }
+
+
+def _is_stray(conversion: Step, flow: Dataflow) -> bool:
+    """Whether a (de)quantization on the CPU is neither at the boundary nor an operator's own."""
+    if is_neutron(conversion.delegate):
+        return False
+    if is_quantize(conversion.node):
+        is_boundary = any(step in flow.inputs for step in conversion.inputs)
+    else:
+        is_boundary = conversion in flow.outputs
+    neighbours = [*conversion.producers(), *conversion.consumers()]
+    return not is_boundary and all(
+        step in flow.inputs or is_neutron(step.delegate) for step in neighbours
+    )

@@ -11,11 +11,11 @@ from executorch.export import ExportSession
 from neutron_recipes.data import CalibrationData, check_data_type, read_samples
 from neutron_recipes.errors import ModelError
 from neutron_recipes.graph.io import user_inputs
-from neutron_recipes.inspection.feeding import as_fed, float_specs
-from neutron_recipes.inspection.simulate import Simulator
 from neutron_recipes.outputs.firmware.literals import C_TYPES
+from neutron_recipes.programs.feeding import as_fed, float_specs
 from neutron_recipes.programs.method import Method
 from neutron_recipes.programs.plan import Port, SavedMethod
+from neutron_recipes.programs.simulate import Simulator
 
 _INT8_STEPS = 255
 # A deep network amplifies differences of rounding, so no fixed tolerance suits every model.

@@ -5,8 +5,8 @@ import numbers
 from dataclasses import dataclass
 from typing import Protocol
 
+from neutron_recipes.accuracy.top1 import ACCURACY, Accuracy
 from neutron_recipes.errors import ConfigError, ConfigTypeError
-from neutron_recipes.inspection.accuracy import ACCURACY, Accuracy
 
 # For figures that differ from their limit only by rounding, such as 100 * 3 / 300.
 _EXACTLY = 1e-9

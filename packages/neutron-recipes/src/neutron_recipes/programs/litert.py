@@ -2,14 +2,13 @@
 
 import logging
 from collections.abc import Sequence
-from types import ModuleType
 
 import torch
+from ai_edge_litert import interpreter as litert
 from executorch.backends.nxp.nxp_backend import capture_fd_output
 from executorch.exir.lowered_backend_module import LoweredBackendModule
 
 from neutron_recipes.errors import ModelError
-from neutron_recipes.extras import import_extra
 from neutron_recipes.graph.io import user_outputs
 from neutron_recipes.toolchain.compiler import HOST_BACKEND_ID, payload_of
 from neutron_recipes.toolchain.host_backend import HostPayload, partition_tag
@@ -17,21 +16,11 @@ from neutron_recipes.toolchain.host_backend import HostPayload, partition_tag
 logger = logging.getLogger(__name__)
 
 
-def import_litert() -> ModuleType:
-    return import_extra(
-        "ai_edge_litert.interpreter",
-        package="ai-edge-litert",
-        extra="verify",
-        purpose="Running a Neutron partition on the host",
-    )
-
-
 class LiteRtPartition:
     """Takes and returns tensors in PyTorch's order of dimensions, as the delegate does."""
 
     def __init__(self, payload: HostPayload, tag: str, outputs: Sequence[torch.Tensor]) -> None:
         """`outputs` give the results' shapes, types and layouts."""
-        litert = import_litert()
         self._payload = payload
         self._tag = tag
         self._traced_outputs = outputs

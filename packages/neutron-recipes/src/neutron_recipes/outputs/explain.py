@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
-from executorch.exir import memory
 from executorch.exir.lowered_backend_module import LoweredBackendModule
 from torch.fx import Node
 
@@ -20,8 +19,6 @@ from neutron_recipes.graph.operators import (
     operator_name,
 )
 from neutron_recipes.graph.preserved_ops import PRESERVED_OPS
-from neutron_recipes.inspection.explanation import CpuOperator, Explanation, Operator, Partition
-from neutron_recipes.inspection.workload import multiply_accumulates
 from neutron_recipes.lowering.cpu_reasons import (
     CpuReason,
     Verdict,
@@ -29,8 +26,10 @@ from neutron_recipes.lowering.cpu_reasons import (
 )
 from neutron_recipes.lowering.kernel_kinds import KernelKind, float_reason, kernel_kind
 from neutron_recipes.options.recipe_type import NXPRecipeType
+from neutron_recipes.outputs.explanation import CpuOperator, Explanation, Operator, Partition
+from neutron_recipes.outputs.workload import multiply_accumulates
 from neutron_recipes.passes.rewrites.marks import is_rescaled_needlessly, is_rewritable
-from neutron_recipes.programs.dataflow import Dataflow, Step
+from neutron_recipes.programs.dataflow import Dataflow, Step, step_ids
 from neutron_recipes.programs.method import (
     Lowered,
     Method,
@@ -83,30 +82,6 @@ def explain(
         tuple(_partition(delegate, operators) for delegate, operators in on_npu.items()),
         tuple(on_cpu),
         findings_of(lowered.program),
-    )
-
-
-def step_ids(flow: Dataflow) -> dict[Step, str]:
-    """Name the inputs and the steps that count as operators."""
-    steps = (step for step in flow.steps if step.node.target is not memory.alloc)
-    operators = (step for step in steps if not step.is_conversion or _is_stray(step, flow))
-    return {
-        **{step: f"input{index}" for index, step in enumerate(flow.inputs)},
-        **{step: f"op{index}" for index, step in enumerate(operators)},
-    }
-
-
-def _is_stray(conversion: Step, flow: Dataflow) -> bool:
-    """Whether a (de)quantization on the CPU is neither at the boundary nor an operator's own."""
-    if is_neutron(conversion.delegate):
-        return False
-    if is_quantize(conversion.node):
-        is_boundary = any(step in flow.inputs for step in conversion.inputs)
-    else:
-        is_boundary = conversion in flow.outputs
-    neighbours = [*conversion.producers(), *conversion.consumers()]
-    return not is_boundary and all(
-        step in flow.inputs or is_neutron(step.delegate) for step in neighbours
     )
 
 

@@ -12,8 +12,8 @@ from executorch.export import (
 from neutron_recipes.errors import ConfigTypeError, MissingConfigError
 from neutron_recipes.options.config import check_config
 from neutron_recipes.options.recipe_type import BACKEND_NAME, NXPRecipeType
+from neutron_recipes.pipeline.adapter import Adapter
 from neutron_recipes.pipeline.plan import new_recipe
-from neutron_recipes.recipe.adapter import Adapter
 from neutron_recipes.upstream.recipe_fields import call_before_capture
 
 NEUTRON_RECIPE_CONFIG_KEY = "neutron_recipe_config"

@@ -12,8 +12,8 @@ from executorch.exir.tensor import get_scalar_type, stride_from_dim_order
 from executorch.runtime import Runtime
 
 from neutron_recipes.errors import ModelError, NeutronError
-from neutron_recipes.inspection.kernels import find_kernel
-from neutron_recipes.inspection.litert import LiteRtPartition
+from neutron_recipes.programs.kernels import find_kernel
+from neutron_recipes.programs.litert import LiteRtPartition
 from neutron_recipes.programs.plan import (
     TENSOR_LISTS,
     Call,

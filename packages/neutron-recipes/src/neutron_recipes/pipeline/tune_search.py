@@ -6,12 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 from neutron_recipes.graph.provenance import traced_name
+from neutron_recipes.pipeline import tune_sensitivity as sensitivity
+from neutron_recipes.pipeline.tune_trials import Judge, Quantized, Subject
+from neutron_recipes.pipeline.tuning import Trial
 from neutron_recipes.quantization import keep_float
 from neutron_recipes.quantization.equalization import can_equalize
 from neutron_recipes.quantization.weighted import multiplications
-from neutron_recipes.tuning import sensitivity
-from neutron_recipes.tuning.results import Trial
-from neutron_recipes.tuning.trials import Judge, Quantized, Subject
 
 _OBSERVERS = ("percentile", "minmax", "mse")
 

@@ -10,8 +10,7 @@ from torch.fx import Interpreter, Node
 
 from neutron_recipes.errors import ConfigTypeError, InputSpecError
 from neutron_recipes.graph.io import user_inputs, user_outputs
-from neutron_recipes.inspection.litert import LiteRtPartition
-from neutron_recipes.inspection.saved_runner import SavedRunner
+from neutron_recipes.programs.litert import LiteRtPartition
 from neutron_recipes.programs.method import (
     Lowered,
     Method,
@@ -22,6 +21,7 @@ from neutron_recipes.programs.method import (
 )
 from neutron_recipes.programs.plan import SavedMethod
 from neutron_recipes.programs.saved import SAVED_TYPES, Saved, SavedProgram
+from neutron_recipes.programs.saved_runner import SavedRunner
 
 Watcher = Callable[[Node, Any], None]
 

@@ -12,15 +12,14 @@ from torchao.quantization.pt2e import (
     prepare_for_propagation_comparison,
 )
 
+from neutron_recipes.accuracy.probes import Probe, place_probes
 from neutron_recipes.graph import provenance
 from neutron_recipes.graph.metrics import INT8_SQNR_DB, ErrorMeter
 from neutron_recipes.graph.operators import is_static_quantize, operator_name, short_name
-from neutron_recipes.inspection.explain import step_ids
-from neutron_recipes.inspection.probes import Probe, place_probes
-from neutron_recipes.inspection.simulate import GraphRunner
 from neutron_recipes.lowering.kernel_kinds import recorded_qparams
-from neutron_recipes.programs.dataflow import Dataflow
+from neutron_recipes.programs.dataflow import Dataflow, step_ids
 from neutron_recipes.programs.method import Method, first_result, is_neutron
+from neutron_recipes.programs.simulate import GraphRunner
 from neutron_recipes.upstream.isolation import isolated_export
 
 

@@ -12,11 +12,11 @@ from torch.fx import GraphModule, Node
 
 from neutron_recipes.graph.editing import clone_graph, store, stored_value
 from neutron_recipes.graph.provenance import traced_name
+from neutron_recipes.pipeline.tune_running import outputs_of
+from neutron_recipes.pipeline.tune_trials import Judge, Quantized, Subject
 from neutron_recipes.quantization.bias_correction import rounding
 from neutron_recipes.quantization.layer_names import LayerNames
 from neutron_recipes.scales.annotations import observer_of
-from neutron_recipes.tuning.running import outputs_of
-from neutron_recipes.tuning.trials import Judge, Quantized, Subject
 
 _SAMPLES = 16
 

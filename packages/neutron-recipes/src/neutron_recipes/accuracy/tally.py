@@ -5,12 +5,12 @@ from collections.abc import Container, Iterator, Sequence
 
 import torch
 
+from neutron_recipes.accuracy.own_metric import Metric, MetricScorer
+from neutron_recipes.accuracy.top1 import Accuracy, top1
 from neutron_recipes.data import LabelledSample
+from neutron_recipes.data.reading import counted
 from neutron_recipes.data.samples import SampleFormat
 from neutron_recipes.inputs.spec import InputSpecs
-from neutron_recipes.inspection.accuracy import Accuracy, top1
-from neutron_recipes.inspection.explanation import counted
-from neutron_recipes.inspection.own_metric import Metric, MetricScorer
 from neutron_recipes.quantization.record import fingerprints
 
 # Below this, one sample is more than one point.

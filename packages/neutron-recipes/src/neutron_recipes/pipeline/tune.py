@@ -12,6 +12,10 @@ from executorch.export import ExportSession
 from torch.utils.data import DataLoader
 from tqdm import tqdm
 
+from neutron_recipes.accuracy.labelled import LabelledStream, ReadSamples
+from neutron_recipes.accuracy.own_metric import Metric, check_metric
+from neutron_recipes.accuracy.target import Target, check_number
+from neutron_recipes.accuracy.verify import verify
 from neutron_recipes.data import (
     CalibrationData,
     LabelledSample,
@@ -21,22 +25,16 @@ from neutron_recipes.data import (
 )
 from neutron_recipes.errors import CalibrationError, ConfigError, ConfigTypeError, ModelError
 from neutron_recipes.inputs.models import ModelLike, as_methods, check_model, is_quantized, runnable
-from neutron_recipes.inspection.explain import explain
-from neutron_recipes.inspection.labelled import LabelledStream, ReadSamples
-from neutron_recipes.inspection.litert import import_litert
-from neutron_recipes.inspection.own_metric import Metric, check_metric
-from neutron_recipes.inspection.verify import verify
 from neutron_recipes.options.config import NeutronRecipeConfig, check_config
 from neutron_recipes.options.recipe_type import NXPRecipeType
 from neutron_recipes.pipeline.api import export_model
 from neutron_recipes.pipeline.combination import OtherRecipes, combine
 from neutron_recipes.pipeline.plan import Plan, new_recipe
+from neutron_recipes.pipeline.tune_search import Search
+from neutron_recipes.pipeline.tune_trials import Judge, Subject, quietly
+from neutron_recipes.pipeline.tuning import Cost, Trial, Tuning
 from neutron_recipes.programs.description import describe_program
 from neutron_recipes.quantization.record import fingerprints
-from neutron_recipes.tuning.results import Cost, Trial, Tuning
-from neutron_recipes.tuning.search import Search
-from neutron_recipes.tuning.target import Target, check_number
-from neutron_recipes.tuning.trials import Judge, Subject, quietly
 from neutron_recipes.upstream.isolation import isolated_export
 
 logger = logging.getLogger(__name__)
@@ -137,8 +135,6 @@ def _check_tunable(recipe_type: NXPRecipeType, config: NeutronRecipeConfig) -> N
     has_no_function = config.get_calibration_inputs_fn in (None, get_random_calibration_inputs)
     if config.calibration_data is None and has_no_function:
         raise ConfigError("tune needs real samples to calibrate on: set calibration_data.")
-    if recipe_type.delegates:
-        import_litert()
 
 
 def _repeatable(
@@ -168,8 +164,9 @@ def _split(
 
 
 def _cost(session: ExportSession) -> Cost:
-    memory = describe_program(session.get_pte_buffer()).memory
-    return Cost(len(explain(session).partitions), memory.flash_bytes, memory.ram_bytes)
+    program = describe_program(session.get_pte_buffer())
+    partitions = sum(len(method.partitions) for method in program.methods.values())
+    return Cost(partitions, program.memory.flash_bytes, program.memory.ram_bytes)
 
 
 def _show(trial: Trial) -> None:

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from dataclasses import KW_ONLY, dataclass
 
+from neutron_recipes.data.reading import counted
 from neutron_recipes.findings import Finding
 from neutron_recipes.graph.operators import short_name
 from neutron_recipes.lowering.cpu_reasons import CpuReason
@@ -267,7 +268,3 @@ def _is_plumbing(operator: Operator) -> bool:
 def percent(share: float) -> str:
     """Rounded down, so that 100% means all."""
     return f"{math.floor(1000 * share) / 10:g}%"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
+from neutron_recipes.accuracy.top1 import Accuracy
 from neutron_recipes.errors import ConfigTypeError, HookError
-from neutron_recipes.inspection.accuracy import Accuracy
 
 # `metric(outputs, labels)` over all samples, with `inputs` too if it has that parameter.
 Metric = Callable[..., Any]

@@ -6,11 +6,11 @@ from typing import Any
 
 from executorch.export import ExportSession
 
-from neutron_recipes.inspection.accuracy import Accuracy
-from neutron_recipes.inspection.explanation import counted
-from neutron_recipes.inspection.verify import Verification
+from neutron_recipes.accuracy.target import Target
+from neutron_recipes.accuracy.top1 import Accuracy
+from neutron_recipes.accuracy.verify import Verification
+from neutron_recipes.data.reading import counted
 from neutron_recipes.options.config import NeutronRecipeConfig
-from neutron_recipes.tuning.target import Target
 
 
 @dataclass(frozen=True)

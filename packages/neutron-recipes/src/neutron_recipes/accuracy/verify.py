@@ -6,7 +6,14 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
+from neutron_recipes.accuracy.equalized import as_equalized
+from neutron_recipes.accuracy.labelled import LabelledStream
+from neutron_recipes.accuracy.layers import LayerComparison, LayerError, dequantize
+from neutron_recipes.accuracy.own_metric import Metric, check_metric
+from neutron_recipes.accuracy.tally import Tally
+from neutron_recipes.accuracy.top1 import Accuracy
 from neutron_recipes.data import CalibrationData, check_data_type
+from neutron_recipes.data.reading import counted
 from neutron_recipes.errors import ConfigError, ModelError
 from neutron_recipes.graph.metrics import ErrorMeter
 from neutron_recipes.inputs.models import (
@@ -15,17 +22,10 @@ from neutron_recipes.inputs.models import (
     check_model,
     runnable,
 )
-from neutron_recipes.inspection.accuracy import Accuracy
-from neutron_recipes.inspection.equalized import as_equalized
-from neutron_recipes.inspection.explanation import counted
-from neutron_recipes.inspection.feeding import as_fed, float_specs
-from neutron_recipes.inspection.labelled import LabelledStream
-from neutron_recipes.inspection.layers import LayerComparison, LayerError, dequantize
-from neutron_recipes.inspection.own_metric import Metric, check_metric
-from neutron_recipes.inspection.simulate import Simulator
-from neutron_recipes.inspection.tally import Tally
+from neutron_recipes.programs.feeding import as_fed, float_specs
 from neutron_recipes.programs.method import Lowered, Method, TensorInfo
 from neutron_recipes.programs.saved import Saved
+from neutron_recipes.programs.simulate import Simulator
 from neutron_recipes.quantization.record import Record, record_of
 from neutron_recipes.upstream.inspection import flatten_outputs
 

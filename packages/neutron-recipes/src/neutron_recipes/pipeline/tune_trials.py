@@ -11,23 +11,23 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
+from neutron_recipes.accuracy.own_metric import Metric
+from neutron_recipes.accuracy.tally import Tally
+from neutron_recipes.accuracy.target import Target
 from neutron_recipes.data import LabelledSample
 from neutron_recipes.graph.aliases import viewed, writes
 from neutron_recipes.graph.editing import clone_graph
 from neutron_recipes.graph.metrics import SQNR_LIMIT_DB, ErrorMeter
 from neutron_recipes.graph.provenance import traced_name
 from neutron_recipes.inputs.spec import get_example_input
-from neutron_recipes.inspection.own_metric import Metric
-from neutron_recipes.inspection.tally import Tally
 from neutron_recipes.pipeline.path import capture, quantize
 from neutron_recipes.pipeline.plan import Plan
+from neutron_recipes.pipeline.tune_running import Outputs, outputs_of, streamline
+from neutron_recipes.pipeline.tuning import Trial
 from neutron_recipes.quantization.feeding import Feed
 from neutron_recipes.quantization.layer_names import fused_with
 from neutron_recipes.quantization.record import Record
 from neutron_recipes.quantization.weighted import multiplications
-from neutron_recipes.tuning.results import Trial
-from neutron_recipes.tuning.running import Outputs, outputs_of, streamline
-from neutron_recipes.tuning.target import Target
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""How close a program is to the float model: the judge, labels, and the error by layer."""

@@ -1,1 +1,0 @@
-"""ExecuTorch's standard route: the provider, and the adapter to our pipeline."""

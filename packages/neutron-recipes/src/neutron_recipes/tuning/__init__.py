@@ -1,1 +1,0 @@
-"""Searches for the cheapest config that keeps a model accurate enough."""
