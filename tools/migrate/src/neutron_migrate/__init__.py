@@ -1,3 +1,3 @@
 """Rewrites calls of ExecuTorch's NXP test pipeline to Neutron export recipes."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
