@@ -7,6 +7,7 @@ import nox
 
 nox.needs_version = ">=2025.2.9"
 nox.options.default_venv_backend = "uv|virtualenv"
+nox.options.sessions = ["lint", "typecheck", "migrate", "tests(1.6)", "migrate_upstream"]
 
 PYPROJECT = nox.project.load_toml("pyproject.toml")
 RECIPES = "packages/neutron-recipes[safetensors,images,audio]"
@@ -22,23 +23,19 @@ BENCHMARKS = {
     "migrate": ("1.5", [], ["migrate_speed"]),
     "coverage": ("1.6", ["vision"], ["npu_coverage"]),
 }
-# To keep CI within its time. They reach ExecuTorch only through code that both lanes test.
-ON_THE_NEWEST_ONLY = [f"tests/recipes/{room}" for room in ("accuracy", "cli", "data", "rewrites")]
-# For time too. The `oldest` session runs these on ExecuTorch 1.5.
-LEFT_TO_OLDEST = [
-    f"tests/recipes/{name}"
-    for name in (
-        "firmware",
-        "test_docs.py",
-        "test_exclusions.py",
-        "test_models.py",
-        "test_sweep.py",
-    )
+# ExecuTorch's own Neutron tests, which only 1.5's wheel holds.
+ONLY_ON_THE_OLDEST = "tests/legacy/test_executorchs_own_tests.py"
+# These reach ExecuTorch only through code that the other tests run on both versions.
+NOT_REPEATED = [
+    *(f"tests/recipes/{name}" for name in ("accuracy", "cli", "data", "firmware", "rewrites")),
+    *(f"tests/recipes/test_{name}.py" for name in ("docs", "exclusions", "models", "sweep")),
 ]
 BOTH_VERSIONS = nox.parametrize("executorch", ["1.6", "1.5"], ids=["1.6", "1.5"])
 
 
 def install(session: nox.Session, *packages: str, groups: Sequence[str]) -> None:
+    # Each process would compile torch again. Compiling on import skips the files that none reads.
+    session.env["PYTHONDONTWRITEBYTECODE"] = None
     editable = [argument for package in packages for argument in ("-e", package)]
     session.install(*editable, *nox.project.dependency_groups(PYPROJECT, *groups))
 
@@ -55,7 +52,10 @@ def install_cortex_m(session: nox.Session, executorch: str = "1.6") -> None:
 
 
 def pytest(session: nox.Session, *arguments: str) -> None:
-    session.run("pytest", "--numprocesses=auto", "--maxprocesses=4", *arguments, *session.posargs)
+    # Work stealing leaves neighbouring tests, which share exports, in one process.
+    workers = ["--numprocesses=auto", "--maxprocesses=4", "--dist=worksteal"]
+    one_thread = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
+    session.run("pytest", *workers, *arguments, *session.posargs, env=one_thread)
 
 
 @nox.session
@@ -71,7 +71,7 @@ def lint(session: nox.Session) -> None:
 def typecheck(session: nox.Session) -> None:
     """Check the packages with mypy."""
     install_all(session, "typecheck")
-    session.run("mypy")
+    session.run("mypy", "--num-workers=auto")
 
 
 @nox.session
@@ -83,38 +83,37 @@ def migrate(session: nox.Session) -> None:
 
 @nox.session
 @BOTH_VERSIONS
-def recipes(session: nox.Session, executorch: str) -> None:
-    """Test neutron-recipes, and the examples in the docs."""
+def tests(session: nox.Session, executorch: str) -> None:
+    """Test neutron-recipes, neutron-legacy and the examples in the docs."""
     install_all(session, "export", executorch=executorch)
     install_cortex_m(session, executorch)
-    skipped = ON_THE_NEWEST_ONLY + LEFT_TO_OLDEST if executorch == "1.5" else []
-    pytest(session, "tests/recipes", *(f"--ignore={path}" for path in skipped))
+    pytest(session, "tests/recipes", "tests/legacy", f"--ignore={ONLY_ON_THE_OLDEST}")
 
 
 @nox.session
-@BOTH_VERSIONS
-def legacy(session: nox.Session, executorch: str) -> None:
-    """Test neutron-legacy, and run migrated code."""
-    install_all(session, "export", executorch=executorch)
-    pytest(session, "tests/legacy")
+def migrate_upstream(session: nox.Session) -> None:
+    """Migrate ExecuTorch 1.5's own Neutron tests, and run a sample of them."""
+    install_all(session, "export", executorch="1.5")
+    pytest(session, ONLY_ON_THE_OLDEST)
 
 
-@nox.session(default=False)
+@nox.session
 def oldest(session: nox.Session) -> None:
-    """Run the tests that CI has no time for on ExecuTorch 1.5."""
+    """Repeat on ExecuTorch 1.5 the tests that depend on its version. CI adds this to `nox`."""
     install_all(session, "export", executorch="1.5")
     install_cortex_m(session, "1.5")
-    pytest(session, *LEFT_TO_OLDEST)
+    ignored = (f"--ignore={path}" for path in [*NOT_REPEATED, ONLY_ON_THE_OLDEST])
+    pytest(session, "tests/recipes", "tests/legacy", *ignored)
 
 
-@nox.session(default=False)
+@nox.session
 def demo(session: nox.Session) -> None:
     """Train, export and check a small model, then migrate some old code."""
     install_all(session, "examples")
     session.run("python", "examples/demo.py", *session.posargs)
 
 
-@nox.session(default=False)
+@nox.session
 @nox.parametrize("name", EXAMPLES, ids=EXAMPLES)
 def examples(session: nox.Session, name: str) -> None:
     """Run an example. `resnet` downloads a pretrained model."""
@@ -122,7 +121,7 @@ def examples(session: nox.Session, name: str) -> None:
     session.run("python", f"examples/{name}.py")
 
 
-@nox.session(default=False)
+@nox.session
 @BOTH_VERSIONS
 def sweep(session: nox.Session, executorch: str) -> None:
     """Look for wrong programs among generated models and torchvision's families."""
@@ -130,7 +129,7 @@ def sweep(session: nox.Session, executorch: str) -> None:
     pytest(session, "-m", "", "tests/recipes/test_sweep.py")
 
 
-@nox.session(default=False)
+@nox.session
 @BOTH_VERSIONS
 def parity(session: nox.Session, executorch: str) -> None:
     """Compare our bytes with the old pipeline's over the whole matrix."""
@@ -138,7 +137,7 @@ def parity(session: nox.Session, executorch: str) -> None:
     pytest(session, "-m", "", "tests/recipes/test_parity.py")
 
 
-@nox.session(default=False)
+@nox.session
 @BOTH_VERSIONS
 def slow(session: nox.Session, executorch: str) -> None:
     """Run the other long tests."""
@@ -147,14 +146,14 @@ def slow(session: nox.Session, executorch: str) -> None:
     pytest(session, "-m", "slow", "--ignore=tests/recipes/test_parity.py", "--ignore=tests/dist")
 
 
-@nox.session(default=False)
+@nox.session
 def browser(session: nox.Session) -> None:
     """Test the HTML report in headless Chromium."""
     install_all(session, "export", "browser")
     session.run("pytest", "-m", "browser", "tests/recipes", *session.posargs)
 
 
-@nox.session(default=False)
+@nox.session
 def coverage(session: nox.Session) -> None:
     """Measure the branch coverage of the default tests."""
     install_all(session, "export")
@@ -162,7 +161,7 @@ def coverage(session: nox.Session) -> None:
     pytest(session, "--cov", "--cov-report=term-missing:skip-covered")
 
 
-@nox.session(default=False)
+@nox.session
 @nox.parametrize("name", list(BENCHMARKS), ids=list(BENCHMARKS))
 def bench(session: nox.Session, name: str) -> None:
     """Measure speed, memory and accuracy against their baselines."""
@@ -175,8 +174,8 @@ def bench(session: nox.Session, name: str) -> None:
         session.run("python", f"benchmarks/{script}.py", *session.posargs, env=helpers)
 
 
-@nox.session(default=False)
+@nox.session
 def dist(session: nox.Session) -> None:
-    """Build the packages, then install and use them outside the checkout."""
+    """Build the packages, and use them outside the checkout. Needs Python 3.10 to 3.13."""
     install(session, groups=["dist"])
     session.run("pytest", "-m", "slow", "tests/dist", *session.posargs)

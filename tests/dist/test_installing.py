@@ -55,6 +55,26 @@ def uv(*arguments):
     return run(sys.executable, "-m", "uv", *arguments)
 
 
+@pytest.fixture(scope="module", autouse=True)
+def pythons(request, tmp_path_factory):
+    """Names all that are missing, before the slow work."""
+    cases = (item.callspec.params for item in request.session.items if hasattr(item, "callspec"))
+    needed = sorted({case["python"] for case in cases if "python" in case})
+    missing = []
+    for version in needed:
+        try:
+            uv("venv", "--python", version, tmp_path_factory.mktemp("probe"))
+        except AssertionError:
+            missing.append(version)
+    if missing:
+        pytest.exit(
+            f"These tests need Python {', '.join(needed)}, and uv can neither find nor fetch "
+            f"{', '.join(missing)}. Put {', '.join(f'python{each}' for each in missing)} on PATH, "
+            'or pick the cases that you can run, as in `nox -s dist -- -k "3.11"`.',
+            returncode=1,
+        )
+
+
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
     """Each wheel is built from its source archive, so that both are complete."""

@@ -85,12 +85,14 @@ def io_dtypes(manager, method="forward"):
 
 
 def python_command(code):
-    return [sys.executable, "-c", textwrap.dedent(code)]
+    # Collecting garbage is a tenth of the time that importing torch and ExecuTorch takes.
+    return [sys.executable, "-c", f"import gc; gc.disable()\n{textwrap.dedent(code)}"]
 
 
 def python_environment(sdk_dir=SDK_DOUBLE_DIR):
     """For a new interpreter. Pass `sdk_dir=None` for a machine without the SDK."""
-    environment = {**os.environ, "PYTHONPATH": str(sdk_dir or "")}
+    folders = filter(None, [sdk_dir, os.environ.get("PYTHONPATH")])
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, folders))}
     environment.pop("NEUTRON_COMPILER", None)
     return environment
 
