@@ -14,7 +14,14 @@ RECIPES = "packages/neutron-recipes[safetensors,images,audio]"
 LEGACY = "packages/neutron-legacy"
 MIGRATE = "tools/migrate"
 SOURCES = PYPROJECT["tool"]["mypy"]["files"]
-EXAMPLES = ["qat", "fusing", "resnet"]
+# name: dependency groups
+EXAMPLES = {
+    "qat": ["examples"],
+    "fusing": ["examples"],
+    "resnet": ["pretrained"],
+    "detector": ["examples", "vision"],
+    "silero_vad": [],
+}
 # name: (ExecuTorch, further dependency groups, scripts)
 BENCHMARKS = {
     "accuracy": ("1.6", ["pretrained"], ["accuracy", "tuning"]),
@@ -114,11 +121,13 @@ def demo(session: nox.Session) -> None:
 
 
 @nox.session
-@nox.parametrize("name", EXAMPLES, ids=EXAMPLES)
+@nox.parametrize("name", list(EXAMPLES), ids=list(EXAMPLES))
 def examples(session: nox.Session, name: str) -> None:
-    """Run an example. `resnet` downloads a pretrained model."""
-    install_all(session, "pretrained" if name == "resnet" else "examples")
-    session.run("python", f"examples/{name}.py")
+    """Run an example. `resnet` downloads a pretrained model, and `silero_vad` takes a folder."""
+    install_all(session, *EXAMPLES[name])
+    if name == "silero_vad":
+        session.install("--no-deps", *nox.project.dependency_groups(PYPROJECT, "silero"))
+    session.run("python", f"examples/{name}.py", *session.posargs)
 
 
 @nox.session
