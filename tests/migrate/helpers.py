@@ -17,8 +17,10 @@ IMPORT_EDGE = f"from {OLD} import {EDGE}"
 IMPORT_LOWER = "from neutron_recipes import NeutronRecipeConfig, NXPRecipeType, lower_model"
 KEEP_EDGE = f"from neutron_legacy import {EDGE}  # noqa: F401"
 PTQ = "NXPRecipeType.INT8_PTQ_NEUTRON"
-LOWER = f"lower_model(m, {PTQ}, NeutronRecipeConfig(s))"
-BEFORE = f"{IMPORT_EDGE}\n{EDGE}(m, s)\n"
+NOISE = "random_calibration=True"
+# Most cases are about what surrounds a call. With `...` for its options, it stays on one line.
+LOWER = f"lower_model(m, {PTQ}, NeutronRecipeConfig(s, ...))"
+BEFORE = f"{IMPORT_EDGE}\n{EDGE}(m, s, ...)\n"
 AFTER = f"{IMPORT_LOWER}\n{LOWER}\n"
 
 

@@ -21,6 +21,7 @@ class NeutronRecipeConfig:
     use_profiling: bool = False
     get_calibration_inputs_fn: object = None
     keep_old_bytes: bool = False
+    random_calibration: bool = False
 
 class NXPRecipeProvider:
     def create_recipe(self, recipe_type, neutron_recipe_config):
@@ -37,6 +38,7 @@ _NXP = "executorch/backends/nxp"
 _OLD = "executorch.backends.nxp.tests.executorch_pipeline"
 _FILES = {
     f"{_NXP}/tests/executorch_pipeline.py": f"""{_SPECS}{_EXPORT}
+TARGET = 'imxrt700'
 def to_model_input_spec(specs):
     assert all(isinstance(spec, ModelInputSpec) for spec in specs)
     return specs
@@ -52,9 +54,11 @@ def to_model_input_spec(specs):
 
 def lower_model(model, recipe_type, config):
     assert isinstance(recipe_type, NXPRecipeType) and isinstance(config, NeutronRecipeConfig)
+    assert config.random_calibration or config.get_calibration_inputs_fn
     return _to_quantized_edge_program(model, config.input_spec, config.get_calibration_inputs_fn)
 """,
     "neutron_legacy.py": f"from neutron_recipes import *\n{_EXPORT}",
+    "vendor.py": "def lower_model(): pass\n",
     # The real one takes longer to import than all the rest takes to run.
     "mock.py": """import importlib
 def patch(target, value):

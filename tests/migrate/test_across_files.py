@@ -19,7 +19,7 @@ from migrate.helpers import (
 )
 from neutron_migrate.cli import main
 
-CALL = f"{EDGE}(m, s)"
+CALL = f"{EDGE}(m, s, ...)"
 SPEC = f"from {OLD} import ModelInputSpec\nspec = ModelInputSpec(s)\n"
 HELPER = "from executorch.backends.nxp.tests.nsys_testing import run\n"
 

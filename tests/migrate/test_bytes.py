@@ -17,10 +17,10 @@ from migrate.helpers import (
     migrate,
 )
 
-LONG_BEFORE = f"{IMPORT_EDGE}\n# é\nexported = {EDGE}(m, s).exported_program()"
+LONG_BEFORE = f"{IMPORT_EDGE}\n# é\nexported = {EDGE}(m, s, ...).exported_program()"
 LONG_AFTER = (
     f"{IMPORT_LOWER}\n# é\nexported = lower_model(\n"
-    f"    m, {PTQ}, NeutronRecipeConfig(s)\n).exported_program()"
+    f"    m, {PTQ}, NeutronRecipeConfig(s, ...)\n).exported_program()"
 )
 
 
@@ -70,7 +70,7 @@ def test_code_that_libcst_fails_on_or_respells(other):
 def test_a_long_chain_inside_an_argument():
     chain = " + ".join(["a"] * 600)
     result, _ = migrate(f"{IMPORT_EDGE}\n{EDGE}(m, {chain})\n")
-    assert f"        {chain},\n    ),\n)\n".encode() in result
+    assert f"        {chain},\n        random_calibration=True,\n    ),\n)\n".encode() in result
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
@@ -97,6 +97,6 @@ def test_characters_with_two_spellings():
     assert rare.decode("cp932") == usual.decode("cp932")
     template = b"# coding: cp932\n# %b %b\n%%b\n%%b  # %b\n" % (rare, usual, rare)
     assert_migrates(
-        template % (IMPORT_EDGE.encode(), f"{EDGE}(m, s)".encode()),
+        template % (IMPORT_EDGE.encode(), f"{EDGE}(m, s, ...)".encode()),
         template % (IMPORT_LOWER.encode(), LOWER.encode()),
     )

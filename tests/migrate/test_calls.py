@@ -5,6 +5,7 @@ from migrate.helpers import (
     IMPORT_EDGE,
     IMPORT_LOWER,
     LOWER,
+    NOISE,
     OLD,
     PROGRAM,
     PTQ,
@@ -66,7 +67,7 @@ def test_the_example_from_the_manual():
     ],
 )
 def test_flags_choose_the_recipe_type(flags, recipe_type):
-    after = f"m, NXPRecipeType.{recipe_type}, NeutronRecipeConfig(s)"
+    after = f"m, NXPRecipeType.{recipe_type}, NeutronRecipeConfig(s, {NOISE})"
     assert_program_arguments(f"m, s, {flags}", after)
 
 
@@ -89,7 +90,7 @@ def test_flags_choose_the_recipe_type(flags, recipe_type):
     ],
 )
 def test_arguments_keep_their_meaning(before, after):
-    assert_program_arguments(f"m, s, {before}", f"m, {PTQ}, NeutronRecipeConfig(s{after})")
+    assert_program_arguments(f"m, s, {before}", f"m, {PTQ}, NeutronRecipeConfig(s{after}, {NOISE})")
 
 
 @pytest.mark.parametrize(
@@ -105,18 +106,21 @@ def test_arguments_keep_their_meaning(before, after):
     ],
 )
 def test_an_evident_path_needs_no_guard(path):
-    after = f"m, {PTQ}, NeutronRecipeConfig(s, calibration_data={path})"
+    noise = f", {NOISE}" if "None" in path else ""
+    after = f"m, {PTQ}, NeutronRecipeConfig(s, calibration_data={path}{noise})"
     assert_program_arguments(f"m, s, dataset_dir={path}", after)
 
 
 def test_each_function_binds_by_its_own_signature():
     assert_program_arguments(
-        "m, s, a, True, b", f"m, {QAT}, NeutronRecipeConfig(s, intermediates_dir=a, train_fn=b)"
+        "m, s, a, True, b",
+        f"m, {QAT}, NeutronRecipeConfig(s, intermediates_dir=a, train_fn=b, {NOISE})",
     )
     assert_migrates(
         f"{IMPORT_EDGE}\n{EDGE}(m, s, a, b)\n",
         f"{IMPORT_LOWER}\nlower_model(m, {PTQ}, "
-        "NeutronRecipeConfig(s, operators_not_to_delegate=a, get_calibration_inputs_fn=b))\n",
+        "NeutronRecipeConfig(s, operators_not_to_delegate=a, get_calibration_inputs_fn=b, "
+        f"{NOISE}))\n",
         line_length=200,
     )
 
@@ -124,32 +128,33 @@ def test_each_function_binds_by_its_own_signature():
 @pytest.mark.parametrize(
     ("before", "after"),
     [
-        ("input_spec=s, model=m()", f"m(), {PTQ}, NeutronRecipeConfig(s)"),
+        ("input_spec=s, model=m()", f"m(), {PTQ}, NeutronRecipeConfig(s, NOISE)"),
         (
             "m, s(), use_qat=q",
-            "m, NXPRecipeType.from_flags(use_qat=q), NeutronRecipeConfig(s())",
+            "m, NXPRecipeType.from_flags(use_qat=q), NeutronRecipeConfig(s(), NOISE)",
         ),
         (
             "m, s(), use_qat=a.q",
-            "m, config=NeutronRecipeConfig(s()), recipe_type=NXPRecipeType.from_flags(use_qat=a.q)",
+            "m, config=NeutronRecipeConfig(s(), NOISE), "
+            "recipe_type=NXPRecipeType.from_flags(use_qat=a.q)",
         ),
         (
             "m, (q := s), use_qat=q",
-            "m, config=NeutronRecipeConfig((q := s)), "
+            "m, config=NeutronRecipeConfig((q := s), NOISE), "
             "recipe_type=NXPRecipeType.from_flags(use_qat=q)",
         ),
         (
             "input_spec=s(), model=m()",
-            f"recipe_type={PTQ}, config=NeutronRecipeConfig(s()), model=m()",
+            f"recipe_type={PTQ}, config=NeutronRecipeConfig(s(), NOISE), model=m()",
         ),
         (
             "m, use_profiling=p(), input_spec=s()",
-            f"m, {PTQ}, NeutronRecipeConfig(use_profiling=p(), input_spec=s())",
+            f"m, {PTQ}, NeutronRecipeConfig(use_profiling=p(), input_spec=s(), NOISE)",
         ),
     ],
 )
 def test_side_effects_keep_their_order(before, after):
-    assert_program_arguments(before, after)
+    assert_program_arguments(before, after.replace("NOISE", NOISE))
 
 
 def test_an_order_that_cannot_be_kept_goes_to_legacy():
@@ -173,7 +178,7 @@ def test_an_order_that_cannot_be_kept_goes_to_legacy():
 )
 def test_any_expression_position(statement):
     assert_migrates(
-        f"{IMPORT_EDGE}\n{statement.replace('CALL', f'{EDGE}(m, s)')}\n",
+        f"{IMPORT_EDGE}\n{statement.replace('CALL', f'{EDGE}(m, s, ...)')}\n",
         f"{IMPORT_LOWER}\n{statement.replace('CALL', LOWER)}\n",
         line_length=200,
     )
@@ -181,9 +186,9 @@ def test_any_expression_position(statement):
 
 def test_a_call_inside_a_call():
     assert_migrates(
-        f"import {OLD} as p\np.{EDGE}(p.{EDGE}(m, s), p.to_model_input_spec(s))\n",
+        f"import {OLD} as p\np.{EDGE}(p.{EDGE}(m, s, ...), p.to_model_input_spec(s))\n",
         f"{IMPORT_LOWER}, to_model_input_spec\n"
-        f"lower_model({LOWER}, {PTQ}, NeutronRecipeConfig(to_model_input_spec(s)))\n",
+        f"lower_model({LOWER}, {PTQ}, NeutronRecipeConfig(to_model_input_spec(s), {NOISE}))\n",
         line_length=200,
     )
 
@@ -227,6 +232,7 @@ def test_comments_follow_their_arguments():
                 # above the target
                 # after the sign
                 target="#1",  # last
+                {NOISE},
             ),
             # closing
         )  # outside
@@ -236,7 +242,7 @@ def test_comments_follow_their_arguments():
 
 def test_a_comment_on_a_line_of_several_arguments_outlives_the_last():
     result, _ = migrate(f"{IMPORT_EDGE}\n{EDGE}(\n  m, s, train_fn=None  # the net\n)\n")
-    assert b"NeutronRecipeConfig(s),  # the net\n" in result
+    assert b"NeutronRecipeConfig(s, random_calibration=True),  # the net\n" in result
 
 
 @pytest.mark.parametrize(
@@ -255,7 +261,7 @@ def test_an_idle_train_fn_is_kept_if_its_name_would_be_left_unused(binding, is_p
         ("m, s, out, ...", f"m, {PTQ}, NeutronRecipeConfig(s, ..., intermediates_dir=out)"),
         ("m, s, ..., use_qat=True", f"m, {QAT}, NeutronRecipeConfig(s, ...)"),
         ("m, ..., use_qat=True", f"m, {QAT}, NeutronRecipeConfig(...)"),
-        ("..., s", f"..., {PTQ}, NeutronRecipeConfig(s)"),
+        ("..., s", f"..., {PTQ}, NeutronRecipeConfig(s, {NOISE})"),
     ],
 )
 def test_an_ellipsis_stands_for_more_options(before, after):
@@ -275,7 +281,7 @@ def test_keep_old_bytes():
     assert_migrates(
         f"{IMPORT_EDGE}\n{EDGE}(m, s, target=t)\n",
         f"{IMPORT_LOWER}\nlower_model(m, {PTQ}, "
-        "NeutronRecipeConfig(s, target=t, keep_old_bytes=True))\n",
+        f"NeutronRecipeConfig(s, target=t, {NOISE}, keep_old_bytes=True))\n",
         keep_old_bytes=True,
         line_length=200,
     )
@@ -293,6 +299,7 @@ def test_a_directive_follows_the_names_that_it_covered(directive):
             NeutronRecipeConfig(
                 (1, 8),
                 target=chip,  {directive}
+                {NOISE},
             ),
         )
         """,
@@ -302,7 +309,7 @@ def test_a_directive_follows_the_names_that_it_covered(directive):
 def test_a_directive_does_not_make_a_call_wrap():
     directive = f"  # noqa: F821 {'because ' * 9}because\n"
     assert_migrates(
-        f"{IMPORT_EDGE}\n{EDGE}(m, s){directive}", f"{IMPORT_LOWER}\n{LOWER}{directive}"
+        f"{IMPORT_EDGE}\n{EDGE}(m, s, ...){directive}", f"{IMPORT_LOWER}\n{LOWER}{directive}"
     )
 
 
@@ -314,9 +321,9 @@ def test_a_string_of_several_lines_is_not_reindented():
 @pytest.mark.parametrize("indent", ["  ", "\t"])
 def test_the_files_own_indentation(indent):
     assert_migrates(
-        f"{IMPORT_EDGE}\ndef f():\n{indent}return {EDGE}(m, s).exported_program()\n",
+        f"{IMPORT_EDGE}\ndef f():\n{indent}return {EDGE}(m, s, ...).exported_program()\n",
         f"{IMPORT_LOWER}\ndef f():\n{indent}return lower_model(\n"
-        f"{indent * 2}m, {PTQ}, NeutronRecipeConfig(s)\n{indent}).exported_program()\n",
+        f"{indent * 2}m, {PTQ}, NeutronRecipeConfig(s, ...)\n{indent}).exported_program()\n",
     )
 
 
@@ -327,7 +334,9 @@ def test_the_files_own_line_length(width, count, limit):
     filler = f"f({'x' * (width - 3)})\n" * count
     for spare, stays_on_one_line in ((0, True), (-1, False)):
         name = "y" * (limit - len(f" = {LOWER}") - spare)
-        result, _ = migrate(f"from neutron_legacy import {EDGE}\n{filler}{name} = {EDGE}(m, s)\n")
+        result, _ = migrate(
+            f"from neutron_legacy import {EDGE}\n{filler}{name} = {EDGE}(m, s, ...)\n"
+        )
         assert (LOWER.encode() in result) == stays_on_one_line
 
 
@@ -344,3 +353,36 @@ def test_the_files_own_line_length(width, count, limit):
 def test_calibration_on_noise_is_counted(arguments, count):
     _, findings = migrate(f"{IMPORT_EDGE}\n{EDGE}(m, s{arguments})\n")
     assert (findings.random_calibrations, findings.diagnostics) == (count, [])
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments", "may_use_noise"),
+    [
+        (PROGRAM, "", True),
+        (PROGRAM, ", dataset_dir=folder", True),
+        (PROGRAM, ", dataset_dir='samples'", False),
+        (PROGRAM, ", use_qat=True", True),
+        (PROGRAM, ", use_qat=True, train_fn=unknown", True),
+        (PROGRAM, ", use_qat=True, train_fn=mine", False),
+        (PROGRAM, ", use_qat=qat, train_fn=mine", True),
+        (EDGE, ", get_calibration_inputs_fn=unknown", True),
+        (EDGE, ", get_calibration_inputs_fn=get_random_calibration_inputs", True),
+        (EDGE, ", get_calibration_inputs_fn=mine", False),
+        (EDGE, ", get_calibration_inputs_fn=lambda specs: data", False),
+        (EDGE, ", get_calibration_inputs_fn=get_calibration_inputs_fn_from_dataset_dir(d)", False),
+    ],
+)
+def test_noise_is_allowed_unless_there_evidently_is_data(function, arguments, may_use_noise):
+    code = f"from {OLD} import {function}\ndef mine(x): pass\n{function}(m, s{arguments})\n"
+    result, findings = migrate(code)
+    assert (findings.calls_rewritten, NOISE.encode() in result) == (1, may_use_noise)
+
+
+@pytest.mark.parametrize("lead", ["assert", "not", "x = 1 if", "x = é in"])
+def test_a_call_with_no_space_before_it(lead):
+    rest = " else 2" if lead.endswith("if") else ""
+    assert_migrates(
+        f"{IMPORT_EDGE}\n{lead}({EDGE})(m, s, ...){rest}\n",
+        f"{IMPORT_LOWER}\n{lead} {LOWER}{rest}\n",
+        line_length=200,
+    )

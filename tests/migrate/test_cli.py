@@ -5,7 +5,6 @@ import os
 import signal
 import subprocess
 import sys
-from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 
 import pytest
@@ -14,6 +13,7 @@ from migrate.helpers import AFTER, BEFORE, EDGE, IMPORT_EDGE, LOWER, OLD, write
 from neutron_migrate import __version__
 from neutron_migrate.cli import main
 from neutron_migrate.project.files import SIZE_LIMIT
+from neutron_migrate.project.jobs import WorkerDied
 
 VALUE = f"{IMPORT_EDGE}\ng = {EDGE}\n"
 NOTEBOOK = json.dumps({"cells": [{"cell_type": "code", "source": VALUE}]})
@@ -37,7 +37,7 @@ def feed(monkeypatch, text: str) -> None:
         (["a.py", "-"], "- cannot be combined"),
         (["a.py", "--from-version", "0.6"], "invalid choice"),
         (["a.py", "--exclude", "a\\"], "--exclude"),
-        (["a.py", "--from", "tflite"], "invalid choice"),
+        (["a.py", "--from", "1.2"], "invalid choice"),
         (["a.py", "--from", "executorch-recipes", "--to", "legacy"], "excludes --to legacy"),
     ],
 )
@@ -50,7 +50,7 @@ def test_a_wrong_call_does_nothing(arguments, cause, capsys):
 
 
 def test_check_then_write_then_nothing_to_do(capsys):
-    write("a.py")
+    write("a.py", f"{IMPORT_EDGE}\n{EDGE}(m, s)\n")
     write("b.py", "x = (")
     assert main(["--check", "."]) == 1
     assert capsys.readouterr().out.startswith("a.py:1:1: NM002 ")
@@ -62,7 +62,7 @@ def test_check_then_write_then_nothing_to_do(capsys):
     assert bytes_note.startswith("note: NM003 recipes repair")
     assert note.startswith("note: NM001 1 call calibrates on random noise.")
     assert (out, summary) == ("", "1 of 2 files changed, 1 of 1 call rewritten.")
-    assert migrated() == {"a.py"}
+    assert "(s, random_calibration=True)" in Path("a.py").read_text()
     assert main(["--check", "."]) == 0
 
 
@@ -102,7 +102,7 @@ def test_json(capsys):
     assert main(["--format", "json", "--diff", "."]) == 1
     report = json.loads(capsys.readouterr().out)
     assert f"+{LOWER}\n" in report.pop("diffs")["a.py"]
-    assert [note["code"] for note in report.pop("notes")] == ["NM001", "NM003"]
+    assert [note["code"] for note in report.pop("notes")] == ["NM003"]
     assert report == {
         "version": 1,
         "written": False,
@@ -124,7 +124,7 @@ def test_json(capsys):
             "files_failed": 0,
             "calls_found": 2,
             "calls_rewritten": 1,
-            "random_calibrations": 1,
+            "random_calibrations": 0,
             "opted_out": 0,
         },
     }
@@ -232,7 +232,7 @@ def test_a_folder_that_cannot_be_listed(monkeypatch, capsys):
     [
         (OSError(errno.ENOSPC, "No space left"), 2, "NM904 cannot write: No space left"),
         (KeyboardInterrupt(), 130, "Interrupted"),
-        (BrokenProcessPool(), 2, "A worker process died"),
+        (WorkerDied(), 2, "A worker process died"),
     ],
 )
 def test_a_failed_write_loses_nothing(error, status, message, monkeypatch, capsys):
@@ -262,13 +262,36 @@ def test_keep_old_bytes_replaces_the_closing_note(report):
     assert report("--check", ".")["remarks"].count((None, "NM003")) == 1
     assert (None, "NM003") not in report("--check", "--to=legacy", ".")["remarks"]
     assert (None, "NM003") not in report("--keep-old-bytes", ".")["remarks"]
-    assert "NeutronRecipeConfig(s, keep_old_bytes=True)" in Path("b.py").read_text()
+    assert "NeutronRecipeConfig(s, ..., keep_old_bytes=True)" in Path("b.py").read_text()
 
 
-def test_from_is_still_short_for_from_version():
-    file = write("a.py", f"{IMPORT_EDGE}\n{EDGE}(m, input_shape=s)\n")
-    assert main(["--from", "0.7.0", "a.py"]) == 0
+@pytest.mark.parametrize("given", [".", "link.py", "folder", "folder/a.py"])
+def test_nothing_outside_the_project_is_written_through_a_link(given, report, tmp_path_factory):
+    outside = write(tmp_path_factory.mktemp("outside") / "a.py")
+    Path("link.py").symlink_to(outside)
+    Path("folder").symlink_to(outside.parent)
+    result = report(given)
+    assert outside.read_text() == BEFORE
+    assert (result["status"], [code for _, code in result["problems"]]) == (1, ["NM211"])
+    assert report(str(outside))["status"] == 0
+    assert outside.read_text() == AFTER
+
+
+def test_a_project_may_itself_be_reached_by_a_link(tmp_path_factory):
+    file = write(tmp_path_factory.mktemp("real") / "a.py")
+    link = tmp_path_factory.mktemp("home") / "project"
+    link.symlink_to(file.parent)
+    assert main([str(link)]) == 0
     assert file.read_text() == AFTER
+
+
+def test_helpers_that_are_at_home_leave_other_uses_to_be_found(report):
+    write(
+        "a.py",
+        f"from neutron_legacy import to_edge_program\n{BEFORE.replace(OLD, 'neutron_legacy')}",
+    )
+    write("b.py", "from neutron_legacy import to_edge_program, ModelInputSpec\n")
+    assert report(".")["changed"] == ["a.py", "b.py"]
 
 
 def test_a_note_has_a_place_and_leaves_the_status_alone(capsys):

@@ -23,7 +23,7 @@ from migrate.helpers import (
 )
 from neutron_migrate.model.diagnostics import Code
 
-CALL = f"{EDGE}(m, s)"
+CALL = f"{EDGE}(m, s, ...)"
 SKIP = "# neutron-migrate: skip"
 
 

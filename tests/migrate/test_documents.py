@@ -19,7 +19,7 @@ from migrate.helpers import (
     notes,
 )
 
-CALL = f"{EDGE}(m, s)"
+CALL = f"{EDGE}(m, s, ...)"
 
 
 def notebook(*sources: str, as_lines: bool = True, **dump) -> str:

@@ -73,6 +73,12 @@ def test_the_calibration_data(body, data):
     assert suggestion(quantize=prepared(body)).endswith(f"(1, 8), calibration_data={data}))")
 
 
+@pytest.mark.parametrize("data", ["get_random_calibration_inputs(specs)", "None"])
+def test_a_flow_on_noise_says_so(data):
+    step = f"noise = {data}\ngraph = calibrate_and_quantize(graph, noise, quantizer)"
+    assert suggestion(quantize=step).endswith("((1, 8), random_calibration=True))")
+
+
 @pytest.mark.parametrize(
     ("example", "spec"),
     [

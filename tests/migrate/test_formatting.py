@@ -61,7 +61,8 @@ def test_ruff_still_passes(settings):
     file = write("app/export.py", CODE)
     write("app/user.py", f"from app.export import {EDGE}\nprint({EDGE})")
     write(
-        "guide.md", f"```python\n{IMPORT_EDGE}\nprint({EDGE}(m, s).exported_program().graph)\n```\n"
+        "guide.md",
+        f"```python\n{IMPORT_EDGE}\nprint({EDGE}(m, s, ...).exported_program().graph)\n```\n",
     )
     ruff("check", "--select=I", "--fix")
     ruff("format")
@@ -83,7 +84,7 @@ def test_a_noqa_still_covers_its_name():
 
 def test_a_file_that_was_not_formatted_is_not_now():
     rest = "x = { 'a':1 }\n"
-    file = write("a.py", f"import sys\nimport os\n{IMPORT_EDGE}\n{EDGE}(m, s)\n{rest}")
+    file = write("a.py", f"import sys\nimport os\n{IMPORT_EDGE}\n{EDGE}(m, s, ...)\n{rest}")
     main(["."])
     assert file.read_text().startswith("import sys\nimport os\n")
     assert file.read_text().endswith(f"{LOWER}\n{rest}")
@@ -98,7 +99,7 @@ def test_settings_that_ruff_refuses_are_no_obstacle():
 
 @pytest.mark.parametrize("name", ["a.ipynb", "A.IPYNB"])
 def test_a_notebook_is_formatted_but_keeps_its_own_spelling(name):
-    code = [f"{IMPORT_EDGE}\n", "\n", f"print({EDGE}(m, s).exported_program().graph)"]
+    code = [f"{IMPORT_EDGE}\n", "\n", f"print({EDGE}(m, s, ...).exported_program().graph)"]
     cell = {
         "cell_type": "code",
         "metadata": {},
@@ -120,7 +121,7 @@ def test_a_notebook_is_formatted_but_keeps_its_own_spelling(name):
     [
         ({"pyproject.toml": "[tool.ruff]\nline-length = 60"}, 60),
         ({"pyproject.toml": "[tool.black]\nline_length = 110"}, 110),
-        ({"ruff.toml": "line-length = 76", "src/ruff.toml": "extend = '../ruff.toml'"}, 76),
+        ({"ruff.toml": "line-length = 81", "src/ruff.toml": "extend = '../ruff.toml'"}, 81),
         ({"ruff.toml": "line-length = 76", "src/ruff.toml": ""}, 88),
         ({"setup.cfg": "[flake8]\nmax-line-length = 79"}, 79),
         ({"tox.ini": "[flake8]\nmax-line-length = 120"}, 88),
@@ -133,6 +134,6 @@ def test_the_projects_line_length(settings, length):
         write(name, text)
     for spare in (0, -1):
         name = "y" * max(length - len(f" = {LOWER}") - spare, 1)
-        file = write("src/a.py", f"{IMPORT_EDGE}\n{name} = {EDGE}(m, s)\n")
+        file = write("src/a.py", f"{IMPORT_EDGE}\n{name} = {EDGE}(m, s, ...)\n")
         assert main(["src"]) == 0
         assert (LOWER in file.read_text()) == (spare == 0 and length > len(LOWER))

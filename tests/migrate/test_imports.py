@@ -15,7 +15,7 @@ from migrate.helpers import (
 )
 
 PACKAGE = "executorch.backends.nxp.tests"
-CALL = f"{EDGE}(m, s)"
+CALL = f"{EDGE}(m, s, ...)"
 # Beside a star import, a name that nothing else binds might come from it.
 INPUTS = "m, s = 1, 2\n"
 
@@ -28,7 +28,7 @@ INPUTS = "m, s = 1, 2\n"
         f"def {EDGE}(m, s): pass\n{CALL}",
         f"import executorch.exir\nexecutorch.exir.{CALL}",
         f'"""Replaces {OLD}."""\n# {IMPORT_EDGE}',
-        "from neutron_legacy import to_edge_program\nto_edge_program(m, s)",
+        "from neutron_legacy import to_edge_program\nto_edge_program(m, s, ...)",
         "import neutron_legacy\nprint(neutron_legacy.neutron_target_spec, neutron_legacy)",
         "from executorch import backends\nbackends.xnnpack",
         "import executorch.exir\nexecutorch.runtime",
@@ -57,7 +57,7 @@ def test_other_code_is_left(code):
     ],
 )
 def test_every_import_form(statement, name):
-    assert_migrates(f"{INPUTS}{statement}\n{name}(m, s)\n", INPUTS + AFTER)
+    assert_migrates(f"{INPUTS}{statement}\n{name}(m, s, ...)\n", INPUTS + AFTER)
 
 
 @pytest.mark.parametrize(
@@ -188,7 +188,7 @@ def test_names_in_use_are_not_shadowed():
         f"{IMPORT_EDGE}\n{CALL}\n{rest}",
         "from neutron_recipes import NeutronRecipeConfig, NXPRecipeType as RecipeNXPRecipeType, "
         "lower_model as neutron_lower_model2\n"
-        f"neutron_lower_model2(m, Recipe{PTQ}, NeutronRecipeConfig(s))\n{rest}",
+        f"neutron_lower_model2(m, Recipe{PTQ}, NeutronRecipeConfig(s, ...))\n{rest}",
         line_length=200,
     )
 

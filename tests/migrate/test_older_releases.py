@@ -112,7 +112,8 @@ def test_positions_follow_the_release(release, function, names):
         for node in ast.walk(ast.parse(result))
         if isinstance(node, ast.keyword)
     }
-    assert passed == {name: name for name in names.split() if name != "True"}
+    expected = {name: name for name in names.split() if name != "True"}
+    assert passed == expected | {"random_calibration": "True"}
     assert labels(findings) == []
 
 
@@ -124,8 +125,9 @@ def test_a_release_without_the_parameter(release, function):
 def test_a_renamed_keyword():
     assert_migrates(
         call(EDGE, "m, input_shape=s"),
-        f"{IMPORT_LOWER}\nlower_model(m, {PTQ}, NeutronRecipeConfig(s))\n",
+        f"{IMPORT_LOWER}\nlower_model(m, {PTQ}, NeutronRecipeConfig(s, random_calibration=True))\n",
         from_version="0.7",
+        line_length=100,
     )
 
 

@@ -59,7 +59,8 @@ def from_flags(*, use_qat=False, delegate_to_npu=True):
     return {"use_qat": use_qat, "delegate_to_npu": delegate_to_npu}
 
 
-def recipe_config(input_spec, *, calibration_data=None, **options):
+def recipe_config(input_spec, *, calibration_data=None, random_calibration=False, **options):
+    assert random_calibration or calibration_data, "the export would be refused"
     assert not {"dataset_dir", "use_qat", "delegate_to_npu"} & set(options)
     return {"input_spec": input_spec, "dataset_dir": calibration_data, **options}
 

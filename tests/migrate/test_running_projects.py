@@ -53,17 +53,49 @@ USERS = {
         "from recipe import build\nfrom config import configure\n"
         "def use(s):\n c = configure(s)\n c.use_profiling = True\n return build(c)"
     ),
+    "no space": f"{IMPORT_EDGE}\ndef use(s): return({EDGE})('m', s)",
+    "no space, through module": f"import {OLD} as p\ndef use(s): return not(p.{EDGE})('m', s)",
+    # A star import shadows what came before it, whichever side the new names are on.
+    "star over an import": (
+        "from saving import lower_model\nfrom building import *\n"
+        "def use(s): return lower_model(build(s))"
+    ),
+    "star over a star": "import both\ndef use(s): return both.lower_model(both.build(s))",
+    "exec over a def": (
+        "def NXPRecipeType(x): return x\nexec(open('building.py').read())\n"
+        "def use(s): return NXPRecipeType(build(s))"
+    ),
+    "star after ours": f"{IMPORT_EDGE}\nfrom saving import *\ndef use(s): return {EDGE}('m', s)",
+    "foreign star": f"{IMPORT_EDGE}\nfrom vendor import *\ndef use(s): return {EDGE}('m', s)",
+    "star over the old name": (
+        f"{IMPORT_EDGE}\nfrom wrapping import *\ndef use(s): return {EDGE}('m', s)"
+    ),
+    "old name over another": (
+        f"from wrapping import {EDGE}\nfrom building import *\ndef use(s): return {EDGE}('m', s)"
+    ),
+    "name of the old star": "from starring import TARGET\ndef use(s): return TARGET",
+    "star of the old star": "from starring import *\ndef use(s): return TARGET, build(s)",
     "mock": (
         f"import mock, caller\ndef use(s):\n mock.patch('{OLD}.{EDGE}', lambda *_: 'mocked')\n"
         " return caller.call(s)"
     ),
 }
+KEPT_APART = (
+    *("no space", "no space, through module", "star over an import", "star over a star"),
+    *("exec over a def", "star after ours", "foreign star"),
+)
+SHADOWED = ("star over the old name", "old name over another")
 # What the modules above import. Each is in the project only if it is imported.
 LIBRARY = {
     "shared": (
         f"import {OLD} as pipeline\n{IMPORT_EDGE} as lower, ModelInputSpec\n"
         f"def own(s): return lower('m', s), pipeline.{EDGE}('m', s)"
     ),
+    "both": "from saving import *\nfrom building import *",
+    "building": f"{IMPORT_EDGE}\ndef build(s): return {EDGE}('m', s)",
+    "saving": "def lower_model(program): return 'saved', program",
+    "wrapping": f"def {EDGE}(model, specs): return 'wrapped'",
+    "starring": f"from {OLD} import *\ndef build(s): return {EDGE}('m', s)",
     "package": "from shared import *",
     "caller": f"import {OLD} as ep\ndef call(s): return ep.{EDGE}('m', s)",
     "config": f"import {THEIRS} as r\ndef configure(s): return r.NeutronRecipeConfig(s)",
@@ -119,8 +151,9 @@ def test_a_spec_from_another_file(user, tmp_path, site):
     status = assert_still_works(tmp_path, site, files_of("name", [user]), flags)
     is_moved = "neutron_recipes" in (tmp_path / "maker.py").read_text()
     stays_quietly = user in ("their recipe", "their config")
-    is_clean = user in ("call", "through module", "isinstance")
-    is_borrowed = user in ("alias", "star of a star", "borrowed module", "exec")
+    is_clean = user in ("call", "through module", "isinstance", *KEPT_APART)
+    is_borrowed = user in ("alias", "star of a star", "borrowed module", "exec", *SHADOWED)
+    is_borrowed |= user.endswith("the old star")
     assert (status, is_moved) == (0 if is_clean or stays_quietly else 1, is_clean or is_borrowed)
 
 
@@ -129,6 +162,17 @@ def test_their_recipes_move_together(user, tmp_path, site):
     flags = ["--from=executorch-recipes", "--keep-old-bytes"]
     assert assert_still_works(tmp_path, site, files_of("config", [user]), flags) == 0
     assert not any("executorch" in file.read_text() for file in tmp_path.glob("*.py"))
+
+
+@pytest.mark.parametrize(("link", "target"), [("alias.py", "real/lender.py"), ("alias", "real")])
+def test_a_module_that_is_imported_through_a_link(link, target, tmp_path, site):
+    (tmp_path / link).symlink_to(target)
+    module = "alias" if link.endswith(".py") else "alias.lender"
+    files = {
+        "real/lender.py": f"{IMPORT_EDGE}\n{EDGE}('m', [])\n",
+        "main.py": f"from {module} import {EDGE}\nprint({EDGE}('m', []))\n",
+    }
+    assert assert_still_works(tmp_path, site, files) == 1
 
 
 @settings(max_examples=80, derandomize=True, deadline=None, database=None)

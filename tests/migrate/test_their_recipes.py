@@ -37,7 +37,7 @@ def test_old_calls_beside_it_get_other_names():
     result, _ = migrate(f"{IMPORT}\n{BEFORE}{USE}", line_length=200)
     assert result.decode().splitlines()[0::3] == [IMPORT, USE.strip()]
     assert (
-        b"lower_model(m, RecipeNXPRecipeType.INT8_PTQ_NEUTRON, RecipeNeutronRecipeConfig(s))"
+        b"lower_model(m, RecipeNXPRecipeType.INT8_PTQ_NEUTRON, RecipeNeutronRecipeConfig(s, ...))"
         in result
     )
 

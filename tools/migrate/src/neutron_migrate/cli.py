@@ -4,20 +4,17 @@ import argparse
 import os
 import signal
 import sys
-from collections.abc import Mapping, Sequence
-from concurrent.futures import BrokenExecutor
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-
-from pathspec import GitIgnoreSpec
 
 from neutron_migrate import __version__
 from neutron_migrate.documents.kinds import kind_by_name
 from neutron_migrate.flags import add_migration_arguments, options_from
 from neutron_migrate.model.diagnostics import Code, Diagnostic, FileError
-from neutron_migrate.project.discovery import discover
+from neutron_migrate.project.discovery import Found, discover, read_patterns
 from neutron_migrate.project.files import read_stream, replace_file
-from neutron_migrate.project.jobs import Outcome
+from neutron_migrate.project.jobs import Outcome, WorkerDied
 from neutron_migrate.project.report import Report, unified_diff
 from neutron_migrate.project.run import migrate_project
 from neutron_migrate.project.signals import stopping_cleanly
@@ -67,7 +64,7 @@ def _parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         if path != "-" and not os.path.lexists(path):
             parser.error(f"no such file or folder: {path}")
     try:
-        arguments.exclude = GitIgnoreSpec.from_lines(arguments.exclude)
+        arguments.exclude = read_patterns(arguments.exclude)
     except ValueError as error:
         parser.error(f"--exclude: {error}")
     try:
@@ -95,7 +92,9 @@ def _migrate_standard_input(arguments: argparse.Namespace, report: Report) -> No
         return
     file = File.of(name, os.path.realpath(name), kind_by_name(name) or "python", data, options)
     project = [] if name == "-" else [name]
-    others = partial(load_others, project, arguments.exclude, {file.real_path}, options)
+    others = partial(
+        load_others, project, arguments.exclude, Found({file.real_path: name}), options
+    )
     outcome = migrate_project([file], others, options, _show_progress).get(file, Outcome(name))
     _record(file, outcome, arguments, report)
     if report.writes:
@@ -104,10 +103,11 @@ def _migrate_standard_input(arguments: argparse.Namespace, report: Report) -> No
 
 
 def _migrate_paths(arguments: argparse.Namespace, report: Report) -> None:
-    paths = discover(arguments.paths, arguments.exclude)
-    files = _scan(paths, arguments, report)
-    others = partial(load_others, arguments.paths, arguments.exclude, paths, arguments.options)
-    for file, outcome in migrate_project(files, others, arguments.options, _show_progress).items():
+    found = discover(arguments.paths, arguments.exclude)
+    files = _scan(found.paths, arguments, report)
+    others = partial(load_others, arguments.paths, arguments.exclude, found, arguments.options)
+    outcomes = migrate_project(files, others, arguments.options, _show_progress, found.outside)
+    for file, outcome in outcomes.items():
         if report.writes and outcome.new is not None:
             try:
                 replace_file(file.path, file.data, outcome.new)
@@ -116,7 +116,7 @@ def _migrate_paths(arguments: argparse.Namespace, report: Report) -> None:
         _record(file, outcome, arguments, report)
 
 
-def _scan(paths: Mapping[str, str], arguments: argparse.Namespace, report: Report) -> list[File]:
+def _scan(paths: dict[str, str], arguments: argparse.Namespace, report: Report) -> list[File]:
     named = {os.path.realpath(path) for path in arguments.paths}
     files = []
     for number, (real_path, path) in enumerate(paths.items()):
@@ -166,7 +166,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         try:
             with stopping_cleanly():
                 migrate(arguments, report)
-        except (KeyboardInterrupt, BrokenExecutor) as error:
+        except (KeyboardInterrupt, WorkerDied) as error:
             is_interrupt = isinstance(error, KeyboardInterrupt)
             status = (
                 _KILLED_BY_SIGNAL + getattr(error, "number", signal.SIGINT) if is_interrupt else 2

@@ -1,30 +1,13 @@
 """The flags that the command and the libcst codemod share."""
 
 import argparse
-from collections.abc import Sequence
-from typing import Any
 
 from neutron_migrate.model import api
 from neutron_migrate.model.options import Options
 
-_THEIR_RECIPES = "executorch-recipes"
-
 
 def _release(version: str) -> str:
     return ".".join(version.split(".")[:2])
-
-
-class _From(argparse.Action):
-    """`--from 1.2` is short for `--from-version 1.2`, as any other prefix of that flag is."""
-
-    def __call__(
-        self,
-        parser: argparse.ArgumentParser,
-        namespace: argparse.Namespace,
-        values: str | Sequence[Any] | None,
-        option_string: str | None = None,
-    ) -> None:
-        setattr(namespace, "from_version" if values in api.RELEASES else self.dest, values)
 
 
 def add_migration_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,11 +26,8 @@ def add_migration_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--from",
-        action=_From,
         dest="source",
-        type=_release,
-        choices=(_THEIR_RECIPES, *api.RELEASES),
-        metavar=_THEIR_RECIPES,
+        choices=("executorch-recipes",),
         help="also move code from ExecuTorch 1.6's own Neutron recipes",
     )
     parser.add_argument(

@@ -51,6 +51,7 @@ def _traits(plan: Plan, facts: Facts, obstacles: Sequence[Remark]) -> Traits:
         binds=frozenset().union(*(old.names for old in imports if _may_vanish(old, facts))),
         uses=frozenset((r.module, r.symbol) for r in plan.verdicts if r.symbol),
         mocks=plan.mocks,
+        stars_old_module=any(old.supplies_other_names for old in imports),
         spies_on_quantization=bool(quantization_spies(facts)),
         moves_specs=any(_moving(plan, facts, api.SPEC_PRODUCERS)) or bool(_callbacks(plan, facts)),
         keeps_specs=next(_reasons_to_keep_specs(plan, facts), None),

@@ -47,21 +47,26 @@ def is_path_or_none(expression: ast.expr) -> bool:
             return is_path_or_none(last)
         case ast.IfExp(body=body, orelse=orelse):
             return is_path_or_none(body) and is_path_or_none(orelse)
-    return _is_path(expression)
+    return is_path(expression)
 
 
-def _is_path(expression: ast.expr) -> bool:
+def is_path(expression: ast.expr) -> bool:
+    """Whether the value is evidently a path, and so not None."""
     match expression:
+        case ast.BoolOp(op=ast.Or(), values=[*_, last]):
+            return is_path(last)
+        case ast.IfExp(body=body, orelse=orelse):
+            return is_path(body) and is_path(orelse)
         case ast.Constant(value=str(text)):
             return bool(text)
         case ast.JoinedStr(values=parts):
-            return any(map(_is_path, parts))
+            return any(map(is_path, parts))
         case ast.BinOp(op=ast.Div()):
             return True
         case ast.Call(func=ast.Name(id="str"), args=[argument]):
-            return _is_path(argument)
+            return is_path(argument)
         case ast.Call(func=ast.Attribute(value=owner, attr="join"), args=parts):
-            return last_name(owner) == "path" and any(map(_is_path, parts))
+            return last_name(owner) == "path" and any(map(is_path, parts))
         case ast.Call(func=function):
             return last_name(function) == "Path"
     return False

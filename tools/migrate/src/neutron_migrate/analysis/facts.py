@@ -41,7 +41,7 @@ def gather(lines: Sequence[str], options: Options, fragments: Sequence[Fragment]
         raise FileError(Code.SYNTAX, error.msg, error.lineno or 1, error.offset or 1) from error
     except (ValueError, RecursionError, MemoryError) as error:
         raise FileError(Code.SYNTAX, f"Python cannot parse this file: {error}") from error
-    scopes = Scopes(tree)
+    scopes = Scopes(tree, options.rebound_by_stars)
     pragmas, usage = Pragmas.read(source.text), Usage(scopes, fragments)
     return Facts(options, source, tree, fragments, pragmas, scopes, usage, _dunder_all(scopes))
 

@@ -35,6 +35,9 @@ def decide_import(old: OldImport, facts: Facts) -> ImportVerdict:
     if old.also_provides:
         message = f"`{old.also_provides.id}` may rely on this import of the old module"
         return ImportVerdict(stays=True, problem=Refusal(Code.INTERNAL_NAME, message))
+    if old.supplies_other_names and facts.options.passes_star_on:
+        message = "another file may rely on what this star import of the old module supplies"
+        return ImportVerdict(stays=True, problem=Refusal(Code.INTERNAL_NAME, message))
     if (not old.symbol or old.symbol in api.SUCCESSORS) and (why := _why_exported(old, facts)):
         if old.module in api.THEIR_MODULES:
             return ImportVerdict(is_exported=True)  # neutron_recipes stands in for the module.

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from itertools import combinations, permutations
 
 from neutron_migrate.analysis.arguments import Argument
-from neutron_migrate.analysis.expressions import Effect, can_swap, effect_of
+from neutron_migrate.analysis.expressions import Effect, can_swap, effect_of, is_path
 from neutron_migrate.analysis.references import last_name
 from neutron_migrate.analysis.scopes import Scopes
+from neutron_migrate.analysis.values import callee, local_function
 from neutron_migrate.model import api
 from neutron_migrate.model.diagnostics import Code, Refusal
 
@@ -25,6 +26,8 @@ class RecipeCall:
     flag_indexes: frozenset[int]
     """Of the arguments that choose the recipe type, whether or not they are still passed."""
     calibrates_on_noise: bool
+    allows_noise: bool
+    """It is not evident that the call has data, so it needs `random_calibration` to run always."""
 
 
 def plan_recipe_call(arguments: list[Argument], scopes: Scopes) -> RecipeCall:
@@ -54,10 +57,32 @@ def plan_recipe_call(arguments: list[Argument], scopes: Scopes) -> RecipeCall:
 
     given = {argument.parameter: argument.value for argument in parts["config"]}
     calibration = given.get("dataset_dir") or given.get("get_calibration_inputs_fn")
-    is_random = calibration is None or last_name(calibration) == "get_random_calibration_inputs"
+    is_random = calibration is None or last_name(calibration) == api.RANDOM_INPUTS
     may_have_data = api.ELLIPSIS in given or ("train_fn" in given and use_qat is not False)
+    has_data = (
+        # In a document, `...` may stand for the data.
+        any(getattr(value, "value", None) is Ellipsis for value in given.values())
+        or ("dataset_dir" in given and is_path(given["dataset_dir"]))
+        or _is_users_function(given.get("get_calibration_inputs_fn"), scopes)
+        or (use_qat and _is_users_function(given.get("train_fn"), scopes))
+    )
     flag_indexes = frozenset(a.index for a in arguments if a.parameter in flags)
-    return RecipeCall(_order(parts, effects), member, flag_indexes, is_random and not may_have_data)
+    return RecipeCall(
+        _order(parts, effects),
+        member,
+        flag_indexes,
+        calibrates_on_noise=is_random and not may_have_data,
+        allows_noise=not has_data,
+    )
+
+
+def _is_users_function(value: ast.expr | None, scopes: Scopes) -> bool:
+    """Evidently neither None nor the old default."""
+    return value is not None and (
+        isinstance(value, ast.Lambda)
+        or local_function(value, scopes) is not None
+        or callee(value, scopes) == "get_calibration_inputs_fn_from_dataset_dir"
+    )
 
 
 def _means_not_given(

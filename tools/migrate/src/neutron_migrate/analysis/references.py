@@ -47,6 +47,11 @@ class OldImport:
         return self.alias.name if self.form is Form.SYMBOL else None
 
     @property
+    def supplies_other_names(self) -> bool:
+        """A star from a module with no `__all__` brings all that the module imports, too."""
+        return self.form is Form.STAR and self.module not in (api.LEGACY, api.THEIR_RECIPES)
+
+    @property
     def names(self) -> frozenset[str]:
         """The words by which other code reaches the old API through this import."""
         if self.form is Form.STAR:
@@ -198,7 +203,7 @@ class Usage:
 
     def _find_names_that_stars_provide(self) -> None:
         for old in self.imports.values():
-            if old.form is Form.STAR and old.module not in (api.LEGACY, api.THEIR_RECIPES):
+            if old.supplies_other_names:
                 unbound = (
                     name
                     for name, scope in self._scopes.uses.items()

@@ -7,17 +7,21 @@ slowest part of a libcst codemod. This is one loop over the standard library's t
 import ast
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import get_args
 
 from neutron_migrate.model import api
 from neutron_migrate.text.source import ImportStatement
 
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda | ast.ClassDef
 _Place = tuple[int, int]
-_Leaf = ast.Name | ast.Constant
 _Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
-_OpensScope = _Definition | _Comprehension
+# Sets of types, since isinstance with a union is the slowest step of the walk.
+_LEAVES = {ast.Name, ast.Constant}
+_INERT = {ast.Attribute, ast.Assign, ast.Expr, ast.keyword, ast.List, ast.Subscript, ast.Tuple}
+_COMPREHENSIONS = set(get_args(_Comprehension))
+_OPENING_SCOPES = {*get_args(_Definition), *_COMPREHENSIONS}
 
 
 @dataclass(eq=False)
@@ -76,7 +80,9 @@ def _place_of(event: _Event) -> _Place:
 
 
 class Scopes:
-    def __init__(self, tree: ast.Module) -> None:
+    def __init__(self, tree: ast.Module, starred: Collection[str] = ()) -> None:
+        """`starred` are names that a star import of the user's own modules may bind."""
+        self._starred = starred
         self.module = Scope(tree, None)
         self.parents: dict[ast.AST, ast.AST] = {}
         self.uses: dict[ast.Name, Scope] = {}
@@ -87,19 +93,23 @@ class Scopes:
         self.rebindable: set[str] = set()
         """Names that evaluating an expression might bind anew."""
 
+        parents = self.parents
         pending: list[tuple[ast.AST, Scope]] = [(tree, self.module)]
         while pending:
             node, scope = pending.pop()
-            self._record(node, scope)
-            if isinstance(node, _Leaf):
-                continue
-            if isinstance(node, _OpensScope) or isinstance(scope.node, _Comprehension):
-                children = list(self._children(node, scope))
+            kind = type(node)
+            if kind not in _INERT:
+                self._record(node, scope)
+                if kind in _LEAVES:
+                    continue
+            if kind in _OPENING_SCOPES or type(scope.node) in _COMPREHENSIONS:
+                for child, inner in reversed(list(self._children(node, scope))):
+                    parents[child] = node
+                    pending.append((child, inner))
             else:
-                children = [(child, scope) for child in _child_nodes(node)]
-            for child, _ in children:
-                self.parents[child] = node
-            pending += reversed(children)
+                for child in reversed(_child_nodes(node)):
+                    parents[child] = node
+                    pending.append((child, scope))
 
     def _children(self, node: ast.AST, scope: Scope) -> Iterator[tuple[ast.AST, Scope]]:
         if isinstance(node, _Definition):
@@ -143,7 +153,7 @@ class Scopes:
         elif isinstance(node, ImportStatement):
             self.imports.append((node, scope))
             for alias in node.names:
-                for name in _bound_names(node, alias):
+                for name in _bound_names(node, alias, self._starred):
                     self._bind(name, alias, scope)
         elif isinstance(node, ast.Global | ast.Nonlocal):
             scope.declarations.update(dict.fromkeys(node.names, node))
@@ -213,7 +223,8 @@ class Scopes:
         if isinstance(node, ast.alias):
             # `import a.b` and `import a.c` add up.
             adds_up = isinstance(parent, ast.Import) and not node.asname
-            return not adds_up and self.parents[parent] is scope.node
+            is_guess = node.name == "*" and not _is_from_old_module(parent)
+            return not (adds_up or is_guess) and self.parents[parent] is scope.node
         if isinstance(parent, ast.Assign):
             return self.parents[parent] is scope.node
         return isinstance(node, ast.stmt) and parent is scope.node
@@ -240,8 +251,16 @@ def local_name(alias: ast.alias) -> str:
     return alias.asname or alias.name.partition(".")[0]
 
 
-def _bound_names(statement: ImportStatement, alias: ast.alias) -> list[str]:
+def _is_from_old_module(statement: ast.AST) -> bool:
+    is_absolute = isinstance(statement, ast.ImportFrom) and not statement.level
+    return is_absolute and getattr(statement, "module", None) in api.OLD_MODULES
+
+
+def _bound_names(
+    statement: ImportStatement, alias: ast.alias, starred: Collection[str]
+) -> Iterable[str]:
     if isinstance(statement, ast.Import) or alias.name != "*":
         return [local_name(alias)]
-    names = () if statement.level else api.OLD_MODULES.get(statement.module or "", ())
-    return [name for name in names if not name.startswith("_")]
+    if not _is_from_old_module(statement):
+        return starred
+    return [name for name in api.OLD_MODULES[statement.module or ""] if not name.startswith("_")]

@@ -7,7 +7,13 @@ from textwrap import shorten
 from neutron_migrate.analysis.feeding import calibration_data, inline_training, training_call
 from neutron_migrate.analysis.flows import Flow
 from neutron_migrate.analysis.scopes import Scopes
-from neutron_migrate.analysis.values import argument, callee, evident_tensors, likely_value
+from neutron_migrate.analysis.values import (
+    argument,
+    callee,
+    certain_value,
+    evident_tensors,
+    likely_value,
+)
 from neutron_migrate.model import api
 
 _CAPTURES = ("export", "export_for_training", "export_to_edge")
@@ -87,7 +93,7 @@ def _data(flow: Flow, scopes: Scopes) -> tuple[dict[str, str], str]:
     step, name = flow.step, callee(flow.step, scopes)
     if name == api.QUANTIZATION_STEP:
         train_fn = argument(step, 4, "train_fn")
-        fields = {"calibration_data": _text(argument(step, 1, "calibration_inputs"))}
+        fields = _calibration(argument(step, 1, "calibration_inputs"), scopes)
         return fields | ({"train_fn": _text(train_fn)} if train_fn else {}), ""
     if name == "prepare_qat_pt2e":
         if loop := inline_training(step, scopes):
@@ -95,7 +101,15 @@ def _data(flow: Flow, scopes: Scopes) -> tuple[dict[str, str], str]:
             return {"train_fn": "train"}, f"with {_span(first, last)} in `def train({variable})`, "
         if call := training_call(step, scopes):
             return {"train_fn": call}, ""
-    return {"calibration_data": _text(calibration_data(step, scopes))}, ""
+    return _calibration(calibration_data(step, scopes), scopes), ""
+
+
+def _calibration(data: ast.expr | None, scopes: Scopes) -> dict[str, str]:
+    """Noise is asked for as such, so that it is not taken for real samples."""
+    value = data and certain_value(data, scopes)
+    if value and (_text(value) == "None" or callee(value, scopes) == api.RANDOM_INPUTS):
+        return {"random_calibration": "True"}
+    return {"calibration_data": _text(data)}
 
 
 def _span(first: ast.stmt, last: ast.stmt) -> str:

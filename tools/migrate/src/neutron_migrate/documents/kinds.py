@@ -1,13 +1,12 @@
 """Tells what kind of file this is, and whether it is worth parsing."""
 
-import os
 import re
 from typing import Literal
 
 from neutron_migrate.model import api
 from neutron_migrate.model.options import Options
 from neutron_migrate.model.spellings import spellings
-from neutron_migrate.text.encoding import searchable
+from neutron_migrate.text.encoding import contains, searchable
 from neutron_migrate.text.source import parse
 
 Kind = Literal["python", "notebook", "markdown", "rst", "plain"]
@@ -26,6 +25,13 @@ SUFFIXES: dict[str, Kind] = {
     ".rest": "rst",
 }
 _PYTHON_SHEBANG = re.compile(rb"(?:\xef\xbb\xbf)?#![^\r\n]*\b(?:i?python|pypy|uv run|pipx run)")
+_LEGACY = api.LEGACY.encode()
+_HELPER = f"(?:{'|'.join(api.LEGACY_HELPERS)})"
+# What a migration leaves behind. These names have nowhere else to go.
+_HELPERS_AT_HOME = re.compile(
+    rf"from {api.LEGACY} import "
+    rf"(?:{_HELPER}(?:, {_HELPER})*\r?\n|\((?:\s*{_HELPER},)+\s*\))".encode()
+)
 _THEIR_RECIPES = re.compile(rb"nxp\.recipes|nxp import[\s(\w,\\]+recipes")
 _TEST_HELPERS = re.compile(rb"nxp\.tests(?:\.| import[\s(\w,\\]+)(?:dataset_creator|nsys_testing)")
 _SPY = re.compile(rf"\w\((?:\s|\\n|[\",])*[\w.]*{api.QUANTIZATION_STEP}\b".encode())
@@ -33,7 +39,7 @@ _CHANGED_FIELD = re.compile(rf"\.(?:{'|'.join(api.CONFIG_FIELDS)})\s*\+?=(?!=)".
 
 
 def kind_by_name(path: str) -> Kind | None:
-    return SUFFIXES.get(os.path.splitext(path)[1].lower())
+    return SUFFIXES.get(path[path.rfind(".") :].lower())
 
 
 def kind_of(path: str, data: bytes, *, is_named: bool = False) -> Kind:
@@ -55,12 +61,12 @@ def _parses(data: bytes) -> bool:
 
 def mentions_old_module(data: bytes, options: Options) -> bool:
     data = searchable(data)
-    return any(spelling.word.encode() in data for spelling in spellings(options))
+    return any(contains(data, spelling.word.encode()) for spelling in spellings(options))
 
 
 def must_be_read(data: bytes, options: Options) -> bool:
     """Whether it is a failure if this file cannot be parsed."""
-    return mentions_old_module(data, options) or api.LEGACY.encode() in searchable(data)
+    return mentions_old_module(data, options) or contains(searchable(data), _LEGACY)
 
 
 def is_relevant(data: bytes, kind: Kind, options: Options) -> bool:
@@ -68,8 +74,9 @@ def is_relevant(data: bytes, kind: Kind, options: Options) -> bool:
         return mentions_old_module(data, options)
     data = searchable(data)
     return bool(
-        must_be_read(data, options)
-        or (b"nxp" in data and _is_relevant_to_the_backend(data))
+        mentions_old_module(data, options)
+        or (contains(data, _LEGACY) and _LEGACY in _HELPERS_AT_HOME.sub(b"", data))
+        or (contains(data, b"nxp") and _is_relevant_to_the_backend(data))
         or (options.from_their_recipes and _CHANGED_FIELD.search(data))
     )
 

@@ -23,6 +23,7 @@ RECIPE_HELPERS = {
     "get_random_calibration_inputs": "get_random_calibration_inputs",
     "to_model_input_spec": "to_model_input_spec",
 }
+RANDOM_INPUTS = "get_random_calibration_inputs"
 LEGACY_HELPERS = ("handle_kernel_selection", "neutron_target_spec", "to_edge_program")
 LEGACY_NAMES = frozenset({*SUCCESSORS, *RECIPE_HELPERS, *LEGACY_HELPERS})
 
@@ -38,6 +39,9 @@ THEIR_MODULES = {
 }
 OLD_MODULES = {PIPELINE: LEGACY_NAMES, LEGACY: LEGACY_NAMES, **THEIR_MODULES}
 """Each module that code moves from, with the names of it that we have too."""
+
+NEW_NAMES = frozenset({*SUCCESSORS.values(), *RECIPE_HELPERS.values(), *RECIPE_NAMES})
+"""Those that a migration may import where they were not before."""
 
 # The fields of their config that few other objects have. It also has `target`.
 CONFIG_FIELDS = (

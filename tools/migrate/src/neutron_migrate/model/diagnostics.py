@@ -9,7 +9,7 @@ from neutron_migrate.model.traits import Traits
 class Code(Enum):
     RANDOM_CALIBRATION = (
         "NM001",
-        "Accuracy will be poor; give NeutronRecipeConfig real samples as calibration_data.",
+        "Accuracy will be poor; replace random_calibration with real samples as calibration_data.",
     )
     WOULD_CHANGE = "NM002", "Run neutron-migrate without --check or --diff."
     BYTES_MAY_CHANGE = (
@@ -43,6 +43,7 @@ class Code(Enum):
     EXECUTORCH_ITSELF = "NM208", "Leave it out with --exclude."
     RECIPES_DIFFER = "NM209", "Change that, and run again."
     RECIPES_HELD_BACK = "NM210", "Deal with that place, and run again."
+    OUTSIDE_PROJECT = "NM211", "To migrate that file, give its real path."
 
     UNREADABLE = "NM901", "Fix the file, or leave it out with --exclude."
     SYNTAX = "NM902", "Fix the file, or run neutron-migrate on a Python that can parse it."

@@ -17,6 +17,8 @@ class Options:
     # What the file's place means.
     is_read_only: bool = False
     """It is read only for what it means to other files."""
+    is_linked_in: bool = False
+    """It lies outside the project, and a link leads to it."""
     line_length: int | None = None
     """The formatter's. None infers it from the code."""
     line_limit: int | None = None
@@ -34,6 +36,12 @@ class Options:
     """Names that they mock in this module."""
     mocked_elsewhere: frozenset[tuple[str, str]] = frozenset()
     """Names that they mock in an old module, each after that module."""
+    rebound_by_stars: frozenset[str] = frozenset()
+    """Old names that its star imports from them may give another meaning."""
+    names_taken: frozenset[str] = frozenset()
+    """New names that mean something else in a file that shares its namespace."""
+    passes_star_on: bool = False
+    """They may take names from it that only its star import of an old module supplies."""
     exports_elsewhere: bool = False
     """They export with the old functions or with recipes."""
     specs_held: str | None = None

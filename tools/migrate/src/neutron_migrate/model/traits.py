@@ -10,6 +10,7 @@ class Traits:
     uses: frozenset[tuple[str, str]] = frozenset()
     """Old names, each after its module."""
     mocks: frozenset[tuple[str, str]] = frozenset()
+    stars_old_module: bool = False
     spies_on_quantization: bool = False
     moves_specs: bool = False
     """Our input specs would turn up in it."""

@@ -7,20 +7,22 @@ from pathlib import Path
 
 from neutron_migrate.model import api
 from neutron_migrate.model.options import Options
-from neutron_migrate.project.settings import line_lengths
 
 _OLD_FILE = f"{api.PIPELINE_BASENAME}.py"
 
 
 def options_at(path: str, options: Options) -> Options:
     file = Path(path).resolve()
-    lengths = line_lengths(file.parent)
+    if options.makes_edits:
+        # A check has no use for the layout, nor for the parsers of settings files.
+        from neutron_migrate.project.settings import line_lengths
+
+        lengths = line_lengths(file.parent)
+        options = replace(options, line_length=lengths.formatter, line_limit=lengths.flake8)
     is_in_tests = executorch_tests(str(file.parent)) is not None
     is_in_backend = not is_in_tests and file.suffix == ".py" and any(map(_is_backend, file.parents))
     return replace(
         options,
-        line_length=lengths.formatter,
-        line_limit=lengths.flake8,
         is_package_init=file.stem == "__init__",
         is_old_module=file.name == _OLD_FILE,
         is_in_executorch_tests=is_in_tests,

@@ -3,10 +3,14 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
 
-from pathspec import GitIgnoreSpec
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
+
+Patterns: TypeAlias = "GitIgnoreSpec | None"
 
 # A data set may have millions of these, and each would have to be opened to see that it is binary.
 _BINARY_SUFFIXES = (
@@ -45,7 +49,7 @@ _ENVIRONMENT_MARKERS = {"pyvenv.cfg", "conda-meta"}
 @dataclass(frozen=True)
 class _IgnoreFile:
     folder: str
-    spec: GitIgnoreSpec
+    spec: "GitIgnoreSpec"
     any_word: re.Pattern[str]
     """The longest plain word of each pattern. Most paths have none, and so match no pattern."""
 
@@ -54,34 +58,66 @@ class _IgnoreFile:
 _Rules = tuple[_IgnoreFile, ...]
 
 
-def discover(paths: Sequence[str], exclude: GitIgnoreSpec) -> dict[str, str]:
+def read_patterns(lines: Sequence[str]) -> Patterns:
+    if not lines:
+        return None
+    # Loading this takes as long as searching a thousand files.
+    from pathspec import GitIgnoreSpec
+
+    return GitIgnoreSpec.from_lines(lines)
+
+
+@dataclass
+class Found:
+    paths: dict[str, str] = field(default_factory=dict)
     """Each file once, by its real path. A folder that cannot be listed fails like a file."""
-    found: dict[str, str] = {}
+    links: dict[str, str] = field(default_factory=dict)
+    """Where each link leads. Code may import a file by a link's name."""
+    outside: set[str] = field(default_factory=set)
+    """The files that links lead to, out of the project that they stand in."""
+
+
+def discover(paths: Sequence[str], exclude: Patterns) -> Found:
+    found, inside = Found(), set()
     for path in paths:
-        if not os.path.isdir(path):
-            if not exclude.match_file(_relative(path)):
-                found.setdefault(os.path.realpath(path), path)
-            continue
         root = os.path.realpath(path)
-        for shown, real in _walk(path, root, root, _outer_rules(Path(root)), exclude):
-            found.setdefault(real, shown)
+        if os.path.islink(path):
+            found.links[str(Path(path).parent.resolve() / Path(path).name)] = root
+        if os.path.isdir(path):
+            files = list(_walk(path, root, root, _outer_rules(Path(root)), exclude, found.links))
+        else:
+            files = [] if exclude and exclude.match_file(_relative(path)) else [(path, root)]
+        project = os.path.join(_project_of(Path(path).absolute()), "")
+        for shown, real in files:
+            found.paths.setdefault(real, shown)
+            if real.startswith(project):
+                inside.add(real)
+    found.outside = found.paths.keys() - inside
     return found
 
 
-def discover_projects(paths: Sequence[str], exclude: GitIgnoreSpec) -> dict[str, str]:
+def _project_of(path: Path) -> Path:
+    """A link belongs to the project that it stands in, wherever it leads."""
+    for step in (*reversed(path.parents), path):
+        if step.is_symlink() and (root := _project_root(step.parent.resolve())):
+            return root
+    folder = (path if os.path.isdir(path) else path.parent).resolve()
+    return _project_root(folder) or folder
+
+
+def discover_projects(paths: Sequence[str], exclude: Patterns) -> Found:
     """The files of the projects that `paths` lie in, unless `discover` has found them all."""
     given = {Path(path).resolve() for path in paths}
-    places = set()
+    homes = (_project_root(_project_of(Path(path).absolute())) for path in paths)
+    places = set(filter(None, homes))
     for folder in {path if os.path.isdir(path) else path.parent for path in given}:
         if root := _project_root(folder) or (folder in given and folder):
             places.add(root)
         else:
             # A loose file may lie in a home folder, so only its siblings count.
             places.update(filter(os.path.isfile, folder.glob("*")))
-    unseen = places if exclude.patterns else places - given
-    return discover(
-        [os.path.relpath(path) for path in sorted(unseen)], GitIgnoreSpec.from_lines([])
-    )
+    unseen = places if exclude else places - given
+    return discover([os.path.relpath(path) for path in sorted(unseen)], None)
 
 
 def _project_root(folder: Path) -> Path | None:
@@ -98,7 +134,7 @@ def _relative(path: str) -> str:
 
 
 def _walk(
-    shown: str, folder: str, root: str, rules: _Rules, exclude: GitIgnoreSpec
+    shown: str, folder: str, root: str, rules: _Rules, exclude: Patterns, links: dict[str, str]
 ) -> Iterator[tuple[str, str]]:
     try:
         entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
@@ -112,15 +148,18 @@ def _walk(
         rules = ()
     if ".gitignore" in names:
         rules += _read_rules(Path(folder))
+    prefix = "" if shown == os.curdir else os.path.join(shown, "")
     for entry in entries:
         is_folder = entry.is_dir(follow_symlinks=False)
+        if entry.is_symlink():
+            links[entry.path] = os.path.realpath(entry.path)
         is_binary = entry.name.lower().endswith(_BINARY_SUFFIXES)
         if entry.name in _TOOL_FOLDERS or not (is_folder or (entry.is_file() and not is_binary)):
             continue
-        path = entry.name if shown == os.curdir else os.path.join(shown, entry.name)
+        path = prefix + entry.name
         slash = "/" if is_folder else ""
-        if _is_ignored(entry.path + slash, rules) or (
-            exclude.patterns
+        if (rules and _is_ignored(entry.path + slash, rules)) or (
+            exclude
             and (
                 exclude.match_file(_relative(path) + slash)
                 or exclude.match_file(entry.path[len(root) :] + slash)
@@ -128,9 +167,9 @@ def _walk(
         ):
             continue
         if is_folder:
-            yield from _walk(path, entry.path, root, rules, exclude)
+            yield from _walk(path, entry.path, root, rules, exclude, links)
         else:
-            yield path, os.path.realpath(entry.path) if entry.is_symlink() else entry.path
+            yield path, links.get(entry.path, entry.path)
 
 
 def _is_ignored(path: str, rules: _Rules) -> bool:
@@ -154,13 +193,14 @@ def _read_rules(folder: Path) -> _Rules:
         if line.strip() and line[0] != "#"
     )
     any_word = re.compile("|".join(map(re.escape, words)))
-    return (_IgnoreFile(str(folder), GitIgnoreSpec.from_lines(patterns), any_word),)
+    spec = read_patterns(patterns)
+    return (_IgnoreFile(str(folder), spec, any_word),) if spec else ()
 
 
 def _is_pattern(line: str) -> bool:
     """Git passes over a malformed pattern, where pathspec raises."""
     try:
-        GitIgnoreSpec.from_lines([line])
+        read_patterns([line])
     except ValueError:
         return False
     return True

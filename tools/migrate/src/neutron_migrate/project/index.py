@@ -1,6 +1,5 @@
 """Answers questions about how a project's files reach each other."""
 
-import contextlib
 import os
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Set
@@ -13,11 +12,11 @@ from neutron_migrate.model.diagnostics import FileError
 from neutron_migrate.project.context import executorch_tests
 from neutron_migrate.project.links import Module, import_words, read_links, sources_of
 from neutron_migrate.project.survey import File
-from neutron_migrate.text.encoding import searchable
+from neutron_migrate.text.encoding import contains, searchable
 
 _RARE_WORDS = api.LEGACY_NAMES | api.RECIPE_NAMES | {api.PIPELINE_BASENAME}
 _TESTS_PACKAGE = tuple(api.PIPELINE.split(".")[:-1])
-
+_SEARCHES_THAT_PAY_FOR_AN_INDEX = 40
 
 Names = defaultdict[File, set[str]]
 
@@ -25,42 +24,52 @@ Names = defaultdict[File, set[str]]
 class Index:
     """Files are only taken apart when a question needs them."""
 
-    def __init__(self, files: Sequence[File]) -> None:
+    def __init__(self, files: Sequence[File], symlinks: Mapping[str, str]) -> None:
         self._files = [file for file in files if file.kind != "plain"]
-        self._links = cache(read_links)
+        self._large = [file for file in self._files if file.kept is None]
+        self._kept = dict(self.texts(file for file in self._files if file.kept is not None))
+        self._symlinks_to: dict[str, list[str]] = defaultdict(list)
+        for link, target in symlinks.items():
+            self._symlinks_to[target].append(link)
+        self.links = cache(read_links)
+        self.importers = cache(self._find_importers)
         self._by_stem: dict[str, list[File]] = defaultdict(list)
         for file in self._files:
-            self._by_stem[_stem(file)].append(file)
-        self._names = cache(_module_names)
-        self._importers = cache(self._find_importers)
+            for stem in self._stems(file):
+                self._by_stem[stem].append(file)
+        self._names = cache(self._module_names)
         self._programs = cache(self._find_programs)
 
-    def containing(
-        self, words: Collection[str], among: Iterable[File] | None = None
-    ) -> Iterator[tuple[File, list[str]]]:
-        needles = {word: word.encode() for word in words}
+    def texts(self, among: Iterable[File] | None = None) -> Iterator[tuple[File, bytes]]:
         for file in self._files if among is None else among:
-            with contextlib.suppress(FileError):
-                data = searchable(file.data)
-                if found := [word for word, needle in needles.items() if needle in data]:
-                    yield file, found
+            try:
+                yield file, searchable(file.data)
+            except FileError:
+                continue
+
+    def containing(self, words: Collection[str]) -> Iterator[tuple[File, str]]:
+        """Each file that holds one of the words, with that word."""
+        for word in words:
+            needle = os.fsencode(word)
+            texts = chain(self._kept.items(), self.texts(self._large))
+            yield from [(file, word) for file, data in texts if contains(data, needle)]
 
     def borrowings(self, lent: Mapping[File, Set[str]]) -> tuple[Names, Names]:
         """Which of its names other files take from each file, and which they mock there."""
         imported: Names = defaultdict(set)
         patched: Names = defaultdict(set)
-        searches = [self.containing({n for names in lent.values() for n in names & _RARE_WORDS})]
+        names = set().union(*lent.values())
+        found = list(self.containing(names & _RARE_WORDS))
         # An alias such as `p` is in every file, so it is only sought where its module is.
-        aliases = {file: names - _RARE_WORDS for file, names in lent.items() if names - _RARE_WORDS}
-        if aliases:
-            users = {user for user, _ in self.containing(set(map(_stem, aliases)))}
-            users = users.union(*map(self._programs, aliases))
-            searches.append(self.containing(set().union(*aliases.values()), users))
-        for user, found in chain(*searches):
-            for name in found:
-                for module, is_patch in sources_of(name, self._links(user), user.real_path):
-                    for lender in _reachable(self._files_named(module), self._stars) - {user}:
-                        (patched if is_patch else imported)[lender].add(name)
+        if aliasing := [file for file, names in lent.items() if names - _RARE_WORDS]:
+            stems = set().union(*map(self._stems, aliasing))
+            users = {user for user, _ in self.containing(stems)}
+            for user, data in self.texts(users.union(*map(self._programs, aliasing))):
+                found += [(user, name) for name in names - _RARE_WORDS if name.encode() in data]
+        for user, name in found:
+            for module, is_patch in sources_of(name, self.links(user), user.real_path):
+                for lender in reachable(self.files_named(module), self.starred_by) - {user}:
+                    (patched if is_patch else imported)[lender].add(name)
         return imported, patched
 
     def spread(self, reasons: Mapping[File, str], candidates: Collection[File]) -> dict[File, str]:
@@ -82,25 +91,24 @@ class Index:
             waiting = [other for other in waiting if other not in reached]
         return reached
 
-    def _files_named(self, module: Module) -> list[File]:
+    def files_named(self, module: Module) -> list[File]:
         namesakes = self._by_stem.get(module[-1], ()) if module else ()
         return [file for file in namesakes if self._is_named(file, module)]
 
     def _is_named(self, file: File, module: Module) -> bool:
         return any(name[-len(module) :] == module for name in self._names(file))
 
-    def _stars(self, file: File) -> list[File]:
+    def starred_by(self, file: File) -> list[File]:
         """The files whose names it passes on without spelling them."""
-        links = self._links(file)
+        links = self.links(file)
         modules = links.loaded | links.names.get("*", set())
-        return [source for module in modules for source in self._files_named(module)]
+        return [source for module in modules for source in self.files_named(module)]
 
     def _find_programs(self, file: File) -> set[File]:
         """The file, and all that import it by any number of steps."""
-        return _reachable([file], self._importers)
+        return reachable([file], self.importers)
 
     def _find_importers(self, file: File) -> list[File]:
-        stem = _stem(file)
         folder, name = os.path.split(file.real_path)
         # pytest hands what a conftest.py makes to all below it, and a package runs its __init__.
         is_implied = name in ("conftest.py", "__init__.py")
@@ -108,9 +116,17 @@ class Index:
         below = [other for other in candidates if other.real_path.startswith(folder + os.sep)]
         return below + [
             other
-            for other in self._by_import_word.get(os.fsencode(stem), ())
-            if any(self._leads_to(m, other, file) for m in self._links(other).by_stem.get(stem, ()))
+            for stem in self._stems(file)
+            for other in self._naming(stem)
+            if any(self._leads_to(m, other, file) for m in self.links(other).by_stem.get(stem, ()))
         ]
+
+    def _naming(self, stem: str) -> Sequence[File]:
+        """Among them are all that import a module of this name."""
+        word = os.fsencode(stem)
+        if self.importers.cache_info().misses > _SEARCHES_THAT_PAY_FOR_AN_INDEX:
+            return self._by_import_word.get(word, ())
+        return [file for file, _ in self.containing([stem]) if word in import_words(file)]
 
     def _leads_to(self, module: Module, importer: File, file: File) -> bool:
         """`import openvino` does not mean an openvino.py that lies deep inside some package."""
@@ -120,6 +136,26 @@ class Index:
         root = parts[: -len(module)]
         is_deep = sum(root[:end] in self._packages for end in range(1, len(root) + 1)) > 1
         return not is_deep or PurePath(importer.real_path).parent.parts == root
+
+    def _stems(self, file: File) -> set[str]:
+        return set(map(_stem, self._paths(file)))
+
+    def _paths(self, file: File) -> list[str]:
+        """Its own, and those through a link to it or to a folder above it."""
+        path = folder = file.real_path
+        paths = [path]
+        while self._symlinks_to and folder != os.path.dirname(folder):
+            paths += [link + path[len(folder) :] for link in self._symlinks_to.get(folder, ())]
+            folder = os.path.dirname(folder)
+        return paths
+
+    def _module_names(self, file: File) -> list[Module]:
+        names = [PurePath(path).with_suffix("").parts for path in self._paths(file)]
+        names = [parts[:-1] if parts[-1] == "__init__" else parts for parts in names]
+        # A checkout of ExecuTorch is imported as `executorch`, whatever its folder is called.
+        if tests := executorch_tests(os.path.dirname(file.real_path)):
+            names.append(_TESTS_PACKAGE + names[0][len(PurePath(tests).parts) :])
+        return names
 
     @cached_property
     def _packages(self) -> set[Module]:
@@ -137,21 +173,13 @@ class Index:
         return files
 
 
-def _stem(file: File) -> str:
-    folder, name = os.path.split(os.path.splitext(file.real_path)[0])
-    return os.path.basename(folder) if name == "__init__" else name
+def _stem(path: str) -> str:
+    folder, _, name = path.rpartition(os.sep)
+    stem = name.rpartition(".")[0] or name
+    return os.path.basename(folder) if stem == "__init__" else stem
 
 
-def _module_names(file: File) -> list[Module]:
-    parts = PurePath(file.real_path).with_suffix("").parts
-    parts = parts[:-1] if parts[-1] == "__init__" else parts
-    # A checkout of ExecuTorch is imported as `executorch`, whatever its folder is called.
-    if tests := executorch_tests(os.path.dirname(file.real_path)):
-        return [parts, _TESTS_PACKAGE + parts[len(PurePath(tests).parts) :]]
-    return [parts]
-
-
-def _reachable(start: Iterable[File], next_to: Callable[[File], Iterable[File]]) -> set[File]:
+def reachable(start: Iterable[File], next_to: Callable[[File], Iterable[File]]) -> set[File]:
     found: set[File] = set()
     pending = list(start)
     while pending:

@@ -3,7 +3,6 @@
 import gc
 import os
 from collections.abc import Generator, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from importlib import import_module
 
@@ -17,6 +16,10 @@ from neutron_migrate.text.encoding import Decoded, searchable
 
 # Below this, starting processes costs more than it saves.
 _BYTES_FOR_EACH_WORKER = 200_000
+
+
+class WorkerDied(Exception):
+    pass
 
 
 @dataclass(frozen=True)
@@ -72,15 +75,20 @@ def _failure(job: Job, diagnostic: Diagnostic) -> Outcome:
 def run_jobs(jobs: Sequence[Job]) -> Generator[Outcome, None, None]:
     """The outcomes, in the order of the jobs."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    size = sum(len(job.data) for job in jobs)
+    size = sum(len(job.data) for job in jobs if job.kind != "plain")
     workers = min(cores or 1, len(jobs), size // _BYTES_FOR_EACH_WORKER)
     if workers < 2:
         yield from map(run_job, jobs)
         return
+    # Loading this takes as long as checking several files.
+    from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+
     if any(job.options.makes_edits and not job.options.is_read_only for job in jobs):
         import_module("neutron_migrate.rewrite.editing")  # Once, for all forked workers.
     pool = ProcessPoolExecutor(workers, initializer=leave_signals_to_parent)
     try:
         yield from pool.map(run_job, jobs)
+    except BrokenExecutor as error:
+        raise WorkerDied from error
     finally:
         pool.shutdown(cancel_futures=True)

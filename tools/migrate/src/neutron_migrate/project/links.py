@@ -11,9 +11,10 @@ from functools import cached_property
 from pathlib import PurePath
 
 from neutron_migrate.documents.notebook import code_cells
+from neutron_migrate.model import api
 from neutron_migrate.model.diagnostics import FileError
 from neutron_migrate.project.survey import File
-from neutron_migrate.text.encoding import Decoded
+from neutron_migrate.text.encoding import Decoded, contains
 
 Module = tuple[str, ...]
 """The last parts of a module's path. The import root is unknown, so any tail may be its name."""
@@ -82,7 +83,8 @@ def read_links(file: File) -> Links:
 def sources_of(name: str, links: Links, path: str) -> Iterator[tuple[Module, bool]]:
     """The modules that a file may take `name` from, each with whether it mocks it there."""
     yield from ((module, False) for module in links.names.get(name, ()))
-    is_own = name in links.names or name in links.modules
+    # A star may shadow any other import. If that is of the old API too, it does not matter.
+    is_own = name in links.modules and all(map(is_old_api, links.modules[name]))
     for match in re.finditer(rf"{re.escape(name)}\b(\s*=(?!=))?", links.text):
         before = links.text[max(match.start() - 200, 0) : match.start()]
         if before[-1:].isalnum() or before.endswith("_"):
@@ -103,6 +105,17 @@ def sources_of(name: str, links: Links, path: str) -> Iterator[tuple[Module, boo
         yield from (((*module, *rest), is_patch) for module in links.modules.get(first, ()))
 
 
+def is_old_api(imported: Module) -> bool:
+    return any(".".join(module) in api.OLD_MODULES for module in (imported, imported[:-1]))
+
+
+def defines(name: str, links: Links) -> bool:
+    """Whether the file seems to bind the name by anything but an import."""
+    word = re.escape(name)
+    binding = rf"\b(?:def|class)[ \t]+{word}\b|^[ \t]*{word}[ \t]*(?::.*)?=(?!=)"
+    return re.search(binding, links.text, re.MULTILINE) is not None
+
+
 def import_words(file: File) -> set[bytes]:
     """Among them are the names of all modules that the file links to. This is much quicker."""
     data = _code_of(file).encode(errors="replace")
@@ -110,7 +123,7 @@ def import_words(file: File) -> set[bytes]:
     may_load = (
         file.kind != "python"
         or _LOADS_BY_IMPORT.search(text)
-        or any(w in data for w in _LOADS_WITHOUT_IMPORT)
+        or any(contains(data, w) for w in _LOADS_WITHOUT_IMPORT)
     )
     return set((data if may_load else text).translate(_ONLY_WORDS).split())
 

@@ -2,11 +2,9 @@
 
 import contextlib
 import os
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import BinaryIO
-
-from pathspec import GitIgnoreSpec
 
 from neutron_migrate.documents.kinds import (
     Kind,
@@ -17,7 +15,7 @@ from neutron_migrate.documents.kinds import (
 )
 from neutron_migrate.model.diagnostics import Code, FileError
 from neutron_migrate.model.options import Options
-from neutron_migrate.project.discovery import discover_projects
+from neutron_migrate.project.discovery import Found, Patterns, discover_projects
 from neutron_migrate.project.files import SIZE_LIMIT, check_size, opened, read_file
 from neutron_migrate.text.encoding import is_binary
 
@@ -44,6 +42,14 @@ class File:
         return read_file(self.path) if self.kept is None else self.kept
 
 
+@dataclass(frozen=True)
+class Project:
+    """What surrounds the files of a run."""
+
+    others: list[File]
+    links: dict[str, str]
+
+
 def load(path: str, real_path: str, options: Options, *, is_named: bool) -> File | None:
     """None for a file that is not text, or cannot be read and may well not be."""
     if kind := kind_by_name(path):
@@ -59,16 +65,15 @@ def load(path: str, real_path: str, options: Options, *, is_named: bool) -> File
     return File.of(path, real_path, kind_of(path, data, is_named=is_named), data, options)
 
 
-def load_others(
-    paths: Sequence[str], exclude: GitIgnoreSpec, known: Container[str], options: Options
-) -> list[File]:
+def load_others(paths: Sequence[str], exclude: Patterns, known: Found, options: Options) -> Project:
     """The rest of the code in the projects that `paths` lie in. Its faults are not this run's."""
-    files = []
-    for real_path, path in discover_projects(paths, exclude).items():
-        if real_path not in known and (kind_by_name(path) or not os.path.splitext(path)[1]):
+    files, found = [], discover_projects(paths, exclude)
+    for real_path, path in found.paths.items():
+        if real_path not in known.paths and (kind_by_name(path) or not os.path.splitext(path)[1]):
             with contextlib.suppress(FileError):
                 files.append(load(path, real_path, options, is_named=False))
-    return [file for file in files if file and file.kind != "plain"]
+    code = [file for file in files if file and file.kind != "plain"]
+    return Project(code, known.links | found.links)
 
 
 def _read_text(path: str, options: Options, is_named: bool) -> bytes | None:

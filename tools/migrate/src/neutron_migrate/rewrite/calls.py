@@ -33,6 +33,8 @@ def to_recipe(
         _config_item(old, argument, is_first=not position)
         for position, argument in enumerate(plan.parts["config"])
     ]
+    if plan.allows_noise:
+        config.append(Item("True", "random_calibration"))
     if keep_old_bytes:
         config.append(Item("True", "keep_old_bytes"))
     model_keyword = "" if next(iter(plan.parts)) == "model" else "model"

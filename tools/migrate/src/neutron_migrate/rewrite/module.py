@@ -24,7 +24,8 @@ def migrate_lines(
 ) -> tuple[list[Hunk], Findings]:
     facts = gather(lines, options, fragments)
     plan = make_plan(facts)
-    if options.is_read_only or options.is_in_executorch_backend or facts.pragmas.skip_file:
+    is_foreign = options.is_in_executorch_backend or options.is_linked_in
+    if options.is_read_only or is_foreign or facts.pragmas.skip_file:
         return [], _left_whole(facts, plan)
     plan, traits = bind_together(plan, facts)
 
@@ -50,9 +51,14 @@ def _left_whole(facts: Facts, plan: Plan) -> Findings:
         traits = replace(traits, uses_their_recipes=False, keeps_their_recipes=None)
     if facts.options.is_read_only or facts.pragmas.skip_file:
         return Findings(traits=traits, is_skipped=True, opted_out=1)
-    message = "this is ExecuTorch's own backend, which neutron_recipes builds on, so it stays"
+    code, message = Code.OUTSIDE_PROJECT, "a link leads to this file, which is outside the project"
+    if facts.options.is_in_executorch_backend:
+        code = Code.EXECUTORCH_ITSELF
+        message = "this is ExecuTorch's own backend, which neutron_recipes builds on, so it stays"
     moving = [old for old in imports if old not in plan.staying and old.form is not Form.PACKAGE]
-    remarks = [Remark(old.statement, Code.EXECUTORCH_ITSELF, message) for old in moving]
+    if facts.options.to == "legacy":
+        moving = [old for old in moving if old.module != api.LEGACY]
+    remarks = [Remark(old.statement, code, message) for old in moving]
     return Findings(_diagnostics([*remarks, *plan.remarks], facts), traits)
 
 

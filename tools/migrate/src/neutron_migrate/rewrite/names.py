@@ -30,10 +30,14 @@ class NewImport:
 
 
 class Names:
-    """A name is free if nothing in the file, in any scope, means something else by it."""
+    """A name is free if nothing in the file, in any scope, means something else by it.
+
+    A star import joins the namespaces of two files, so at module level theirs count too.
+    """
 
     def __init__(self, facts: Facts, plan: Plan) -> None:
         self._scopes = scopes = facts.scopes
+        self._taken = facts.options.names_taken
         self._moving: dict[ast.AST, tuple[str, str]] = {
             old.alias: api.new_home(old.symbol, facts.options.to)
             for old in facts.usage.imports.values()
@@ -58,6 +62,8 @@ class Names:
         return next(new for new in imports if self._is_free(new, scopes))
 
     def _is_free(self, new: NewImport, scopes: Sequence[Scope]) -> bool:
+        if new.local in self._taken and self._scopes.module in scopes:
+            return False
         meanings = self._meanings(new.local)
         if not meanings:
             return not self._users[new.local]

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from neutron_migrate.text.source import Source, split_lines, without_end
 
@@ -34,7 +34,13 @@ class Draft:
 
     def add(self, edits: Iterable[Edit]) -> None:
         for edit in edits:
-            self._edits[self._inside(edit.start, edit.end)] = [edit]
+            self._edits[self._inside(edit.start, edit.end)] = [self._apart(edit)]
+
+    def _apart(self, edit: Edit) -> Edit:
+        """In `return(f)(x)`, only the bracket that is replaced parts the call from the keyword."""
+        seam = self.source.text[edit.start - 1 : edit.start] + edit.text[:1]
+        is_joined = len(seam) == 2 and f"_{seam}".isidentifier()
+        return replace(edit, text=f" {edit.text}") if is_joined else edit
 
     def text(self, start: int, end: int) -> str:
         """What has become of a stretch of the source."""
