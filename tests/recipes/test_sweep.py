@@ -1,52 +1,50 @@
-"""No model is wrong without a warning. `nox -s sweep` runs all of these, and prints a summary."""
+"""Every model is right on held-out samples, or refused for a cause that is named here.
+
+`nox -s sweep` runs all of these, and prints a summary.
+"""
 
 import os
 
 import pytest
 
-from neutron_recipes import CalibrationError, NXPRecipeType
-from support import generator
-from support.judging import fake_quantized_sqnr, kinds, program_sqnr
+from neutron_recipes import NeutronError
+from support import generator, oracle
+from support.judging import kinds
 from support.programs import PTQ, session
 
-COUNT, IN_CI = 300, 6
+COUNT, CALIBRATION_SAMPLES = 300, 64
+IN_CI = (0, 1, 4, 7, 13, 15)
 SEED = int(os.environ.get("SWEEP_SEED", 0))
-GOOD_DB = 20
-# Plain fake quantization gives every tensor its own range, and the NPU cannot always.
-TOLERATED_DB = 9
+# (seed, index): what the refusal says.
+REFUSED = {}
 
 
-def judge(record_property, name, model, recipe_type, spec, data):
-    exported = session(model, recipe_type, spec, calibration_data=data, compiler="host")
-    ours = program_sqnr(exported, model, data)
-    plain = None if ours >= GOOD_DB else fake_quantized_sqnr(model, data)
-    warnings = kinds(exported, repaired=False)
-    is_right = ours >= GOOD_DB or ours >= plain - TOLERATED_DB
-    repairs = kinds(exported, repaired=True)
-    record_property("sweep", (name, ours, is_right, sorted(repairs), sorted(warnings)))
-    assert is_right or warnings, f"{ours:.1f} dB, where plain fake quantization has {plain:.1f} dB"
-    return is_right
+def assert_right(record_property, name, exported, model, held_out, parts=()):
+    figures, is_right = oracle.judge(exported, model, held_out, parts)
+    repairs, warnings = (sorted(kinds(exported, repaired=each)) for each in (True, False))
+    record_property("sweep", (name, figures.whole, is_right, repairs, warnings))
+    assert is_right, str(figures)
 
 
 @pytest.mark.parametrize(
     "index",
-    [pytest.param(each, marks=() if each < IN_CI else pytest.mark.sweep) for each in range(COUNT)],
+    [pytest.param(each, marks=() if each in IN_CI else pytest.mark.sweep) for each in range(COUNT)],
 )
 def test_generated_model(record_property, index):
-    blueprint = generator.blueprints(COUNT, SEED)[index]
+    blueprint = generator.sweep_blueprint(index, SEED)
     print(blueprint)
-    recipe_type = NXPRecipeType.from_flags(
-        use_qat=blueprint.qat, delegate_to_npu=blueprint.delegates
-    )
-    model, data = blueprint.build(), blueprint.samples()
-    try:
-        judge(record_property, index, model, recipe_type, blueprint.spec, data)
-    except CalibrationError as error:
-        # The one refusal that a finite model can meet. Its advice must hold.
-        if "Use a PTQ recipe" not in str(error):
-            raise
-        recipe_type = NXPRecipeType.from_flags(use_qat=False, delegate_to_npu=blueprint.delegates)
-        judge(record_property, index, model, recipe_type, blueprint.spec, data)
+    model, data = blueprint.build(), blueprint.samples(CALIBRATION_SAMPLES)
+
+    def export():
+        recipe_type, spec = blueprint.recipe_type, blueprint.spec
+        return session(model, recipe_type, spec, calibration_data=data, compiler="host")
+
+    if cause := REFUSED.get((SEED, index)):
+        with pytest.raises(NeutronError, match=cause):
+            export()
+    else:
+        parts = generator.HEADS[blueprint.head].parts
+        assert_right(record_property, index, export(), model, blueprint.held_out(), parts)
 
 
 @pytest.mark.sweep
@@ -60,11 +58,14 @@ def test_generated_model(record_property, index):
 def test_torchvision_family(record_property, family):
     from support import families
 
-    assert judge(
-        record_property, family, families.build(family), PTQ, families.SHAPE, families.images()
-    )
+    model, data = families.build(family), families.images(CALIBRATION_SAMPLES)
+    exported = session(model, PTQ, families.SHAPE, calibration_data=data, compiler="host")
+    assert_right(record_property, family, exported, model, families.images(seed=2))
 
 
-def test_the_sweep_uses_every_block():
-    used = {step.block for each in generator.blueprints(COUNT, SEED) for step in each.steps}
-    assert used == set(generator.BLOCKS)
+def test_the_sweep_uses_all_that_the_generator_has():
+    drawn = [generator.sweep_blueprint(index, SEED) for index in range(COUNT)]
+    assert {step.block for each in drawn for step in each.steps} == set(generator.BLOCKS)
+    assert {each.stem for each in drawn} == set(generator.STEMS)
+    assert {each.head for each in drawn} == set(generator.HEADS)
+    assert {each.order for each in drawn} == set(generator.ORDERS)

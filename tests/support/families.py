@@ -45,9 +45,9 @@ FAMILIES = {
 }
 
 
-def images(count=16):
+def images(count=16, seed=1):
     """Smooth patches and some noise, so that images differ after pooling too."""
-    generator = torch.Generator().manual_seed(1)
+    generator = torch.Generator().manual_seed(seed)
     patches = F.interpolate(
         torch.randn(count, 3, 3, 3, generator=generator), SHAPE[2:], mode="bilinear"
     )

@@ -7,6 +7,7 @@ import math
 import torch
 from executorch.runtime import Runtime
 from torch import fx
+from torch.utils._pytree import tree_leaves
 
 from neutron_recipes import Simulator, explain
 from neutron_recipes.graph.aliases import viewed, writes
@@ -65,12 +66,14 @@ def kinds(session, *, repaired):
 def fake_quantized_sqnr(model, data):
     """What int8 costs this model by itself: every tensor rounded within its own extremes."""
     program = torch.export.export(copy.deepcopy(model).eval(), data[0])
-    ranges = {}
+    ranges, passes = {}, []
     for rounds in (False, True):
         graph = _Rounding(copy.deepcopy(program.module(check_guards=False)), ranges, rounds)
         with torch.no_grad():
-            outputs = [graph.run(*map(torch.clone, sample)).clone() for sample in data]
-    return sqnr(float_outputs(model, data), outputs)
+            results = (graph.run(*map(torch.clone, sample)) for sample in data)
+            passes.append([[x.clone() for x in tree_leaves(each)] for each in results])
+    outputs = zip(*(zip(*each, strict=True) for each in passes), strict=True)
+    return min(sqnr(exact, rounded) for exact, rounded in outputs if exact[0].is_floating_point())
 
 
 class _Rounding(fx.Interpreter):

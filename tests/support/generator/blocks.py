@@ -1,18 +1,9 @@
-"""Small random models, from what people use. A `Blueprint` prints as the call that makes it."""
+"""The blocks of a generated model's body. Each takes and gives tensors of one shape."""
 
-import functools
-from random import Random
-from typing import NamedTuple
-
-import hypothesis
 import torch
-from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional as F
 from torch.nn.utils.parametrizations import weight_norm
-
-from neutron_recipes import ModelInputSpec
-from support.judging import set_statistics
 
 C, SIDE = 8, 8
 SHAPE = (1, C, SIDE, SIDE)
@@ -113,7 +104,7 @@ def doubled(pooled, mode="nearest"):
 ALL, HALF = slice(None), slice(C // 2)
 
 # name: (layer, function of that layer, two earlier tensors and a number). All keep the shape.
-BLOCKS = {
+IMAGE_BLOCKS = {
     "conv": (conv(), call),
     "pointwise": (conv(1, bias=False), call),
     "depthwise": (conv(groups=C), call),
@@ -219,118 +210,69 @@ BLOCKS = {
     "remember": (remembering, remember),
 }
 
-HEADS = {
-    "none": (nn.Identity, lambda m, x: x),
-    "classifier": (lambda: nn.Linear(C * SIDE * SIDE, 16), lambda m, x: m(x.flatten(1))),
-    "pooled": (lambda: nn.Linear(C, 16), lambda m, x: m(F.adaptive_avg_pool2d(x, 2)[:, :, 0, 0])),
-    "summed": (nn.Identity, lambda m, x: x.relu().sum((2, 3))),
-    "probabilities": (
-        lambda: nn.Linear(C * SIDE * SIDE, 16),
-        lambda m, x: m(x.flatten(1)).sigmoid(),
+
+def recurrent(layer, hidden=8, **options):
+    """Three steps only, because each one is unrolled."""
+
+    def block(m, x, y, k):
+        steps = m(x.reshape(16, 4, 8)[:, 1:])[0]
+        return torch.cat([y.reshape(16, 4, 8)[:, :1], steps], 1).reshape(SHAPE)
+
+    return lambda: layer(8, hidden, batch_first=True, **options), block
+
+
+def lstm_cell(m, x, y, k):
+    state = y.reshape(C, 64)
+    return m(x.reshape(C, 64), (state.tanh(), state))[0].reshape(SHAPE)
+
+
+def resized(side, **options):
+    """A corner of the tensor, enlarged and cut to size."""
+    return plain(lambda x: F.interpolate(x[..., :side, :side], **options)[..., -SIDE:, -SIDE:])
+
+
+def self_attention(m, x, y, k):
+    tokens = x.reshape(1, 32, 16)
+    return m(tokens, tokens, tokens, need_weights=False)[0].reshape(SHAPE)
+
+
+def weighted_bias():
+    return nn.ParameterList([nn.Linear(64, 64, bias=False), nn.Parameter(torch.randn(64) / 4)])
+
+
+def standardized(x):
+    return (x - x.mean((2, 3), keepdim=True)) / (x.std((2, 3), keepdim=True) + 1e-3)
+
+
+BLOCKS = IMAGE_BLOCKS | {
+    "gru": recurrent(nn.GRU),
+    "lstm": recurrent(nn.LSTM),
+    "two_way_rnn": recurrent(nn.RNN, 4, bidirectional=True),
+    "lstm_cell": (lambda: nn.LSTMCell(64, 64), lstm_cell),
+    "self_attention": (lambda: nn.MultiheadAttention(16, 2, batch_first=True), self_attention),
+    "layer_norm": (lambda: nn.LayerNorm((SIDE, SIDE)), call),
+    "group_norm": (lambda: nn.GroupNorm(2, C), call),
+    "instance_norm": (lambda: nn.InstanceNorm2d(C, affine=True), call),
+    "rms_norm": (lambda: nn.RMSNorm(SIDE), call),
+    "unit_length": plain(F.normalize),
+    "by_deviation": plain(standardized),
+    "nearest_fraction": resized(6, scale_factor=1.6),
+    "nearest_almost_double": resized(7, scale_factor=2.1),
+    "bilinear_almost_double": resized(7, scale_factor=2.1, mode="bilinear"),
+    "bilinear_to_size": resized(5, size=SIDE, mode="bilinear"),
+    "bilinear_corners": resized(4, scale_factor=2, mode="bilinear", align_corners=True),
+    "circular": (conv(padding_mode="circular"), call),
+    "long_softmax": plain(lambda x: x.flatten(1).softmax(1).reshape(SHAPE)),
+    "log_softmax": plain(lambda x: x.log_softmax(1)),
+    "long_mean": with_other(lambda x, y: y + 20 * x.mean((1, 2, 3), keepdim=True)),
+    "energy_gate": with_other(lambda x, y: y / (x * x + 1).sum((1, 2, 3), keepdim=True).sqrt()),
+    "running_sum": plain(lambda x: x.flatten(2).cumsum(2).reshape(SHAPE)),
+    "add_alpha": (
+        weighted_bias,
+        lambda m, x, y, k: torch.add(m[0](x.reshape(C, 64)), m[1], alpha=3).reshape(SHAPE),
+    ),
+    "twin_relu": (
+        lambda: nn.Conv2d(C, C // 2, 1),
+        lambda m, x, y, k: torch.cat([(z := m(x)).relu(), z.relu()], 1),
     ),
 }
-
-
-class Step(NamedTuple):
-    """The inputs count back from the latest tensor. `shared` reuses an earlier step's layer."""
-
-    block: str
-    first: int = 0
-    second: int = 0
-    number: float = 2.0
-    shared: bool = False
-
-
-class Blueprint(NamedTuple):
-    steps: tuple[Step, ...]
-    head: str = "none"
-    input_scale: float = 1.0
-    channels_last: bool = False
-    qat: bool = False
-    delegates: bool = True
-
-    @property
-    def spec(self):
-        order = torch.channels_last if self.channels_last else torch.contiguous_format
-        return ModelInputSpec(SHAPE, dim_order=order)
-
-    def samples(self, count=16):
-        """With an offset for each sample and channel, so that pooling leaves a signal."""
-        generator = torch.Generator().manual_seed(1)
-        noise = torch.randn(count, *SHAPE, generator=generator)
-        offsets = torch.randn(count, 1, C, 1, 1, generator=generator)
-        data = self.input_scale * (noise + offsets / 2)
-        return [(each.contiguous(memory_format=self.spec.dim_order),) for each in data]
-
-    def build(self):
-        torch.manual_seed(0)
-        model = Generated(self).to(memory_format=self.spec.dim_order)
-        return set_statistics(model, self.samples())
-
-
-class Generated(nn.Module):
-    def __init__(self, blueprint):
-        super().__init__()
-        layers = {}
-        self.layers = nn.ModuleList()
-        for step in blueprint.steps:
-            if not (step.shared and step.block in layers):
-                layers[step.block] = BLOCKS[step.block][0]()
-            self.layers.append(layers[step.block])
-        self.head = HEADS[blueprint.head][0]()
-        self.finish = HEADS[blueprint.head][1]
-        self.steps = [(BLOCKS[step.block][1], *step[1:4]) for step in blueprint.steps]
-
-    def forward(self, x):
-        tensors, unused = [x], {0}
-        for layer, (function, *back, number) in zip(self.layers, self.steps, strict=True):
-            first, second = (max(len(tensors) - 1 - each, 0) for each in back)
-            unused = (unused - {first}) | {len(tensors)}
-            tensors.append(function(layer, tensors[first], tensors[second], number))
-        # A branch that was left behind joins at the end.
-        result = tensors[-1]
-        for index in sorted(unused)[:-1]:
-            result = result + tensors[index]
-        return self.finish(self.head, result)
-
-
-@st.composite
-def _blueprints(draw, blocks, heads):
-    # Uniform choices: Hypothesis's own favour the first blocks, and repeat earlier models.
-    # From booleans, because it draws numbers from the source code too, which would move the seed.
-    random = Random(str(draw(st.lists(st.booleans(), min_size=64, max_size=64))))
-    steps = []
-    for _ in range(random.randint(2, 5)):
-        repeats = bool(steps) and random.random() < 0.15
-        steps.append(
-            Step(
-                random.choice([each.block for each in steps] if repeats else blocks),
-                first=random.choice([0, 0, 0, 1]),
-                second=random.choice([0, 1, 1, 2]),
-                number=random.choice([1e-4, 0.01, 0.25, -1.0, 3.0, 100.0, 1e4]),
-                shared=repeats,
-            )
-        )
-    return Blueprint(
-        tuple(steps),
-        head=random.choice(heads),
-        input_scale=random.choice([1e-4, 0.1, 1.0, 1.0, 1.0, 1.0, 10.0]),
-        channels_last=random.random() < 0.3,
-        qat=random.random() < 0.2,
-        delegates=random.random() < 0.65,
-    )
-
-
-@functools.cache
-def blueprints(count, seed=0, blocks=tuple(BLOCKS), heads=tuple(HEADS)):
-    found = {}
-
-    @hypothesis.seed(seed)
-    @hypothesis.settings(max_examples=2 * count, database=None, deadline=None)
-    @hypothesis.given(_blueprints(blocks, heads))
-    def collect(blueprint):
-        found[blueprint] = None
-
-    collect()
-    assert len(found) >= count
-    return list(found)[:count]
