@@ -20,6 +20,7 @@ from neutron_recipes.graph.aliases import state_kept
 from neutron_recipes.graph.operators import calls
 from neutron_recipes.passes.repairs import frozen_state
 from neutron_recipes.upstream import pt2e
+from neutron_recipes.upstream.histograms import quicken_histograms
 
 
 def own_buffers(captured: GraphModule) -> None:
@@ -37,6 +38,7 @@ def prepare(graph: GraphModule, quantizer: Quantizer, *, is_qat: bool) -> GraphM
         prepared = AddSimulatedLinearBatchNormFusionQATPass()(prepared).graph_module
     else:
         prepared = prepare_pt2e(graph, quantizer)
+        quicken_histograms(prepared)
     _leave_integers_unquantized(prepared)
     return prepared
 
