@@ -143,7 +143,7 @@ def sweep(session: nox.Session, executorch: str) -> None:
 def parity(session: nox.Session, executorch: str) -> None:
     """Compare our bytes with the old pipeline's over the whole matrix."""
     install_all(session, "export", executorch=executorch)
-    pytest(session, "-m", "", "tests/recipes/test_parity.py")
+    pytest(session, "-m", "", "--no-memos", "tests/recipes/test_parity.py")
 
 
 @nox.session

@@ -12,3 +12,7 @@ def pytest_collection_finish():
 def pytest_sessionfinish():
     # nanobind would report the frozen objects as leaks.
     gc.unfreeze()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-memos", action="store_true", help="see tests/support/memos.py")

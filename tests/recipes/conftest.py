@@ -1,5 +1,6 @@
 from support.fixtures import clean_surroundings  # noqa: F401
 from support.judging import summarize
+from support.memos import memos  # noqa: F401
 
 
 def pytest_terminal_summary(terminalreporter):
