@@ -4,6 +4,7 @@ from torch.nn import functional as F
 from neutron_recipes import (
     CompilerError,
 )
+from neutron_recipes.passes import registry
 from support.faults import FaultTests, case, conv
 from support.judging import program_sqnr
 from support.programs import (
@@ -33,6 +34,7 @@ def test_a_result_that_also_leaves_the_partition():
 
 @pytest.mark.parametrize("compiler", ["host", "sdk"])
 def test_unrepaired_it_is_caught_before_the_compiler(monkeypatch, compiler):
-    monkeypatch.setattr("neutron_recipes.passes.repairs.max_pool_users.repair", lambda *_: None)
+    others = [each for each in registry.PASSES if each.name != "max_pool_users"]
+    monkeypatch.setattr(registry, "PASSES", others)
     with pytest.raises(CompilerError, match=r"broken TFLite graph: .* nothing has written it"):
         TestMaxPoolUsers.wrong["residual"].export(PTQ, compiler=compiler)

@@ -5,9 +5,10 @@ import torch
 from torch.nn import functional as F
 
 from neutron_recipes.findings import Findings
-from neutron_recipes.passes.repairs import pool_kernel
+from neutron_recipes.passes import phases, registry
 from support.faults import FaultTests, case, conv
 from support.models import Function
+from support.programs import PTQ
 
 VOLUME = (2, 3, 7, 8, 9)
 POOLS = {
@@ -40,7 +41,7 @@ class TestPoolKernel(FaultTests):
 def test_the_pools_in_two_dimensions_are_equal(pool):
     x = torch.randn(VOLUME)
     graph = torch.export.export(Function(lambda m, x: pool(x)), (x,)).module()
-    pool_kernel.repair(graph, Findings("forward", keep_old_bytes=False, has_own_quantizer=False))
-    graph.recompile()
+    findings = Findings("forward", keep_old_bytes=False, has_own_quantizer=False)
+    registry.run(phases.Captured(findings, graph, PTQ))
     assert not re.search(r"aten\.(adaptive_max|\w*pool3d)", graph.code)
     torch.testing.assert_close(graph(x), pool(x))

@@ -1,7 +1,5 @@
 """docs/faults.md lists every kind, with an example that has it."""
 
-import importlib
-import pkgutil
 import re
 from pathlib import Path
 
@@ -9,16 +7,15 @@ import pytest
 import torch
 
 from neutron_recipes import explain
-from neutron_recipes.passes import repairs
+from neutron_recipes.passes import registry
+from neutron_recipes.passes.kinds import Repair
 
 PAGE = (Path(__file__).parents[3] / "docs" / "faults.md").read_text(encoding="utf-8")
 EXAMPLES = dict(re.findall(r"### `(\w+)`.*?```py\n(.*?)```", PAGE, re.DOTALL))
 
 
 def test_every_kind_has_an_example():
-    names = (each.name for each in pkgutil.iter_modules(repairs.__path__))
-    modules = (importlib.import_module(f"{repairs.__name__}.{name}") for name in names)
-    assert set(EXAMPLES) == {each.FAULT.kind for each in modules if hasattr(each, "FAULT")}
+    assert set(EXAMPLES) == {each.name for each in registry.PASSES if isinstance(each, Repair)}
 
 
 @pytest.mark.slow

@@ -8,8 +8,7 @@ from torch.nn import functional as F
 
 from neutron_recipes import NeutronRecipeConfig
 from neutron_recipes.findings import Findings
-from neutron_recipes.passes.repairs.schedule import repair_captured
-from neutron_recipes.passes.rewrites.schedule import rewrite_captured
+from neutron_recipes.passes import phases, registry
 from support.programs import PTQ
 
 SHAPE = (1, 4, 4, 4)
@@ -75,7 +74,7 @@ def test_a_chain_keeps_its_values(steps):
             assume(False)  # A view that the float model cannot take either.
         graph = torch.export.export(model, (x,)).module(check_guards=False)
         findings = Findings("forward", keep_old_bytes=False, has_own_quantizer=False)
-        repair_captured(graph, findings, PTQ)
+        registry.run(phases.Captured(findings, graph, PTQ))
         config = NeutronRecipeConfig(SHAPE, npu_rewrites=True)
-        rewrite_captured(graph, config, PTQ, findings, trains=False)
+        registry.run(phases.Rewriting(findings, graph, PTQ, config))
         torch.testing.assert_close(graph.forward(x), expected, rtol=1e-4, atol=1e-4)

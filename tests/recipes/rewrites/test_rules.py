@@ -6,7 +6,7 @@ from torch import nn
 
 from neutron_recipes import NeutronRecipeConfig, explain
 from neutron_recipes.findings import Findings
-from neutron_recipes.passes.rewrites.schedule import RULES, rewrite_captured
+from neutron_recipes.passes import phases, registry
 from recipes.rewrites import cases
 from support import models
 from support.judging import program_sqnr
@@ -27,12 +27,12 @@ def rewritten(case, recipe_type=PTQ, trains=False, **options):
     config = NeutronRecipeConfig(shape, npu_rewrites=True, **options)
     # With old bytes to keep, no repair changes the graph.
     findings = Findings("forward", keep_old_bytes=True, has_own_quantizer=False)
-    rewrite_captured(graph, config, recipe_type, findings, trains=trains)
+    registry.run(phases.Rewriting(findings, graph, recipe_type, config, trains))
     return model, graph, calls() != before
 
 
 def test_every_rule_has_a_case():
-    names = {rule.__name__.rpartition(".")[2] for rule in RULES}
+    names = {rule.name for rule in registry.REWRITES}
     assert names == {name.partition("-")[0] for name in cases.REWRITTEN}
 
 

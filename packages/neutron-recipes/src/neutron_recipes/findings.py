@@ -47,7 +47,7 @@ class Fault:
 
 
 class Findings:
-    """Those of one method of one export. It also decides whether a fault is repaired."""
+    """Collects and logs the findings of one method, and decides whether a fault is repaired."""
 
     def __init__(self, method: str, *, keep_old_bytes: bool, has_own_quantizer: bool) -> None:
         self._method = method
@@ -60,7 +60,11 @@ class Findings:
         return self._obstacle(fault) is None
 
     def to_repair(
-        self, fault: Fault, places: Collection[Node], name: Callable[[Node], str] = layer_name
+        self,
+        fault: Fault,
+        places: Collection[Node],
+        name: Callable[[Node], str] = layer_name,
+        evidence: str = "",
     ) -> list[Node]:
         """Report `fault` at `places`, if there are any, and return those to repair."""
         if not places:
@@ -69,6 +73,7 @@ class Findings:
         unlisted = len(names[_LISTED_LAYERS:])
         where = ", ".join(names[:_LISTED_LAYERS]) + (f" and {unlisted} more" if unlisted else "")
         opening = f"{fault.kind} in {where} of method {self._method!r}: {fault.harm}"
+        opening += f" {evidence}" if evidence else ""
         remedy = self._obstacle(fault)
         message = f"{opening} {remedy}" if remedy else f"Repaired {opening} {fault.repair}"
         self._add(Finding(fault.kind, ", ".join(names), message, repaired=remedy is None))

@@ -15,8 +15,8 @@ from torchao.quantization.pt2e import (
 from neutron_recipes.accuracy.probes import Probe, place_probes
 from neutron_recipes.graph import provenance
 from neutron_recipes.graph.metrics import INT8_SQNR_DB, ErrorMeter
+from neutron_recipes.graph.notes import note_of
 from neutron_recipes.graph.operators import is_static_quantize, operator_name, short_name
-from neutron_recipes.lowering.kernel_kinds import recorded_qparams
 from neutron_recipes.programs.dataflow import Dataflow, step_ids
 from neutron_recipes.programs.method import Method, first_result, is_neutron
 from neutron_recipes.programs.simulate import GraphRunner
@@ -102,7 +102,7 @@ class LayerComparison:
     def _watch(self, node: Node, value: Any) -> None:
         if node in self._values:
             value = first_result(value)
-            qparams = node.args[1:3] if is_static_quantize(node) else recorded_qparams(node)
+            qparams = node.args[1:3] if is_static_quantize(node) else note_of(node).qparams
             self._values[node] = dequantize(value, *qparams) if qparams else value
 
 

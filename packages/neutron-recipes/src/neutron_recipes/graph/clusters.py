@@ -5,9 +5,6 @@ from collections.abc import Iterable
 from executorch.backends.nxp.neutron_partitioner import NXP_DELEGATION_TAG, NXP_DO_NOT_DELEGATE
 from torch.fx import Graph, Node
 
-# Besides views and copies, these join the group of a neighbour.
-CARRIED_ACTIVATIONS = ("hardtanh", "relu", "sigmoid", "tanh")
-
 
 def leaders(graph: Graph) -> dict[Node, Node]:
     """For each node, the one whose support decides where it runs."""

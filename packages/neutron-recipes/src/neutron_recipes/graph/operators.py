@@ -72,3 +72,8 @@ def is_static_quantize(node: Node) -> bool:
 
 def is_static_dequantize(node: Node) -> bool:
     return is_dequantize(node) and isinstance(node.args[1], float)
+
+
+def running_variance(node: Node) -> Node | None:
+    """A BatchNorm's, if `node` is one. Without statistics it is the same in training."""
+    return arguments(node)["running_var"] if calls(node, "batch_norm") else None

@@ -20,11 +20,10 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 
 from neutron_recipes.graph.clusters import leaders
+from neutron_recipes.graph.notes import add_note, note_of
 from neutron_recipes.graph.operators import is_qdq, operator_name
 from neutron_recipes.toolchain.host_backend import compile_options
 from neutron_recipes.upstream.inspection import refusing_check
-
-_KEY = "neutron_cpu_verdict"
 
 
 class CpuReason(str, Enum):
@@ -57,19 +56,23 @@ def record_verdicts(
     for node in program.graph.nodes:
         is_left = node.op == "call_function" and NXP_DELEGATION_TAG not in node.meta
         if is_left and not is_qdq(node):
-            node.meta[_KEY] = (operator_name(node), judge.verdict(node))
+            _record(node, judge.verdict(node))
 
 
 def recorded_verdict(node: Node) -> Verdict | None:
-    name, verdict = node.meta.get(_KEY, (None, None))
+    name, reason, detail = note_of(node).verdict or ("", "", "")
     # A pass that replaces a node hands its metadata on to an operator that was never judged.
-    return verdict if name == operator_name(node) else None
+    return Verdict(CpuReason(reason), detail) if name == operator_name(node) else None
 
 
 def hand_on_verdict(old: Node, new: Node) -> None:
     """For a CPU kernel that takes another's place."""
     if verdict := recorded_verdict(old):
-        new.meta[_KEY] = (operator_name(new), verdict)
+        _record(new, verdict)
+
+
+def _record(node: Node, verdict: Verdict) -> None:
+    add_note(node, verdict=(operator_name(node), verdict.reason.value, verdict.detail))
 
 
 class _Judge:

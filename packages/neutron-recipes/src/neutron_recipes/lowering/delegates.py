@@ -21,7 +21,7 @@ from torch.export import ExportedProgram
 from neutron_recipes.errors import CompilerError
 from neutron_recipes.findings import Findings
 from neutron_recipes.graph.operators import operator_name
-from neutron_recipes.passes.repairs import permute_format, schedule
+from neutron_recipes.passes import phases, registry
 from neutron_recipes.toolchain.compiler import compile_partition
 from neutron_recipes.toolchain.kernel_selection import KernelSelection
 
@@ -64,16 +64,15 @@ def compile_pending(
                 )
             for owner, name, delegate in pending:
                 partition = delegate.original_module
-                schedule.repair_partition(partition, findings[method])
+                phase = phases.Partition(findings[method], partition, delegate.compile_specs)
+                registry.run(phase)
                 compiled = compile_partition(
                     method,
                     partition,
                     delegate.compile_specs,
                     for_board=for_board,
                     kernel_selection=kernels,
-                    converter=permute_format.converter_for(
-                        partition, delegate.compile_specs, findings[method]
-                    ),
+                    converter=phase.converter,
                     repaired=_repaired_operators(partition, findings[method]),
                 )
                 setattr(owner, name, compiled)

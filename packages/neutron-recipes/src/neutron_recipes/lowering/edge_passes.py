@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from executorch.backends.nxp.edge_passes.neutron_edge_pass import NeutronEdgePass
 from executorch.backends.nxp.edge_passes.neutron_edge_pass_manager import NeutronEdgePassManager
@@ -15,7 +15,8 @@ from torch.fx import GraphModule
 from torch.fx.passes.infra.pass_base import PassResult
 
 from neutron_recipes.findings import Findings
-from neutron_recipes.passes.repairs import raw_integers
+from neutron_recipes.graph.layout import is_permuted
+from neutron_recipes.passes import phases, registry
 
 
 def prepare_for_partitioning(graph: GraphModule) -> PassResult:
@@ -28,10 +29,37 @@ def remove_leftover_quantization(
 ) -> EdgeProgramManager:
     passes, rounds = [RemoveAdditionalQDQClustersPass()], _stock_schedule()[1]
     stock = functools.partial(_run_until_stable, passes, rounds)
-    repair = functools.partial(raw_integers.repair, drop_conversions=stock)
-    return manager.transform(
-        {name: [functools.partial(repair, findings=findings[name])] for name in manager.methods}
+
+    def clean(findings: Findings, graph: GraphModule) -> PassResult:
+        return registry.run(phases.Cleaning(findings, graph, stock)).drop_conversions(graph)
+
+    return _transform(manager, clean, findings)
+
+
+def repair_lowered(
+    manager: EdgeProgramManager, findings: dict[str, Findings]
+) -> EdgeProgramManager:
+    def reorder(findings: Findings, graph: GraphModule) -> PassResult:
+        result = registry.run(phases.Permuted(findings, graph)).graph
+        return PassResult(result, result is not graph)
+
+    nodes = (
+        node for name in manager.methods for node in manager.exported_program(name).graph.nodes
     )
+    if any(is_permuted(node.meta.get("val")) for node in nodes):
+        manager = _transform(manager, reorder, findings)
+    for name in manager.methods:
+        registry.run(phases.Lowered(findings[name], manager.exported_program(name)))
+    return manager
+
+
+def _transform(
+    manager: EdgeProgramManager,
+    step: Callable[[Findings, GraphModule], PassResult],
+    findings: dict[str, Findings],
+) -> EdgeProgramManager:
+    steps = {name: [functools.partial(step, findings[name])] for name in manager.methods}
+    return manager.transform(steps)
 
 
 @functools.cache

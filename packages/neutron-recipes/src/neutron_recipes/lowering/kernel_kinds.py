@@ -1,4 +1,4 @@
-"""Which kind of kernel runs an operator on the CPU, and why a float one is not int8."""
+"""Which kind of kernel runs an operator on the CPU."""
 
 import operator
 from enum import Enum
@@ -7,8 +7,6 @@ import torch
 from torch.fx import Node
 
 from neutron_recipes.graph.operators import operator_name
-
-_REASON, _QPARAMS = "neutron_float_reason", "neutron_int8_qparams"
 
 
 class KernelKind(str, Enum):
@@ -32,21 +30,3 @@ def computes_in_float(node: Node) -> bool:
         return False
     values = (each.meta.get("val") for each in (node, *node.all_input_nodes))
     return any(isinstance(each, torch.Tensor) and each.is_floating_point() for each in values)
-
-
-def record_float_reason(node: Node, reason: str) -> None:
-    node.meta[_REASON] = reason
-
-
-def float_reason(node: Node) -> str | None:
-    """Only where Cortex-M kernels were asked for."""
-    return node.meta.get(_REASON)
-
-
-def record_qparams(node: Node, scale: float, zero_point: int) -> None:
-    node.meta.setdefault(_QPARAMS, (scale, zero_point))
-
-
-def recorded_qparams(node: Node) -> tuple[float, int] | None:
-    """The scale and zero point of a result that no `quantize` follows any more."""
-    return node.meta.get(_QPARAMS)

@@ -25,12 +25,7 @@ from neutron_recipes.lowering.delegates import NeutronPendingBackend
 from neutron_recipes.lowering.plain_graphs import is_plain
 from neutron_recipes.options.config import NeutronRecipeConfig
 from neutron_recipes.options.exclusions import Exclusion, log_surprises
-from neutron_recipes.passes.repairs import (
-    carried_along,
-    excluded_permute,
-    shared_dequantize,
-    unequal_scales,
-)
+from neutron_recipes.passes import phases, registry
 from neutron_recipes.toolchain.compiler import BOARD_BACKEND_ID, HOST_BACKEND_ID
 
 OpsToKeep = tuple[list[Any], Callable[[Node], bool] | None]
@@ -113,12 +108,11 @@ class MethodPartitioner(Partitioner):
         return ops, accepts
 
     def partition(self, exported_program: ExportedProgram) -> PartitionResult:
-        nodes = list(exported_program.graph.nodes)
+        findings, nodes = self._findings, list(exported_program.graph.nodes)
         log_surprises(self._exclusions, nodes, self._method)
-        spared = excluded_permute.repair(exported_program, self._findings, self._excludes)
-        for node in nodes:
-            if node not in spared and self._excludes(node):
-                node.meta[NXP_DO_NOT_DELEGATE] = True
+        excluding = phases.Excluding(findings, exported_program, set(filter(self._excludes, nodes)))
+        for node in registry.run(excluding).excluded:
+            node.meta[NXP_DO_NOT_DELEGATE] = True
         excluded = barred_nodes(exported_program)
 
         # It falls back on the program's fake weights in any case, but prints a line for each.
@@ -130,13 +124,10 @@ class MethodPartitioner(Partitioner):
         devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()  # type: ignore[no-untyped-call]
         with torch.random.fork_rng(devices=devices):
             result = neutron.partition(exported_program)
-            while unconvertible := [
-                *unequal_scales.to_withdraw(exported_program, self._findings),
-                *carried_along.to_withdraw(exported_program, self._findings, neutron),
-            ]:
-                withdraw(exported_program.graph, unconvertible)
+            while bad := registry.run(phases.Tagged(findings, exported_program, neutron)).withdrawn:
+                withdraw(exported_program.graph, bad)
                 result = neutron.partition(exported_program)
-        shared_dequantize.repair(result.tagged_exported_program, self._findings)
+        registry.run(phases.Partitioned(findings, result.tagged_exported_program))
         record_verdicts(result.tagged_exported_program, neutron, excluded)
         for tag, spec in result.partition_tags.items():
             result.partition_tags[tag] = DelegationSpec(

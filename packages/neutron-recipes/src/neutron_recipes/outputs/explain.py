@@ -11,6 +11,7 @@ from torch.fx import Node
 from neutron_recipes.findings import findings_of
 from neutron_recipes.graph import provenance
 from neutron_recipes.graph.io import user_inputs, user_outputs
+from neutron_recipes.graph.notes import note_of
 from neutron_recipes.graph.operators import (
     argument_names,
     calls,
@@ -24,11 +25,10 @@ from neutron_recipes.lowering.cpu_reasons import (
     Verdict,
     recorded_verdict,
 )
-from neutron_recipes.lowering.kernel_kinds import KernelKind, float_reason, kernel_kind
+from neutron_recipes.lowering.kernel_kinds import KernelKind, kernel_kind
 from neutron_recipes.options.recipe_type import NXPRecipeType
 from neutron_recipes.outputs.explanation import CpuOperator, Explanation, Operator, Partition
 from neutron_recipes.outputs.workload import multiply_accumulates
-from neutron_recipes.passes.rewrites.marks import is_rescaled_needlessly, is_rewritable
 from neutron_recipes.programs.dataflow import Dataflow, Step, step_ids
 from neutron_recipes.programs.method import (
     Lowered,
@@ -122,7 +122,7 @@ def _cpu_operator(step: Step, operator: Operator, unjudged: Verdict) -> CpuOpera
         detail=verdict.detail + detail,
         backend=None if step.delegate is None else step.delegate.backend_id,
         kernel=kernel_kind(step.node) if step.delegate is None else KernelKind.DELEGATE,
-        float_reason=float_reason(step.node),
+        float_reason=note_of(step.node).float_reason,
         is_rewritable=verdict.reason != CpuReason.EXCLUDED and _is_rewritable(step),
     )
 
@@ -135,8 +135,8 @@ def _only_converts(step: Step) -> bool:
 
 def _is_rewritable(step: Step) -> bool:
     if _only_converts(step):
-        return any(is_rescaled_needlessly(each.node) for each in step.consumers())
-    return is_rewritable(step.node)
+        return any(note_of(each.node).is_rescaled_needlessly for each in step.consumers())
+    return note_of(step.node).is_rewritable
 
 
 def _is_part_of_preserved(operator: Operator) -> bool:

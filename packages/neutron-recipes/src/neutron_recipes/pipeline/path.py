@@ -19,16 +19,14 @@ from neutron_recipes.lowering.fusing import passes_as_list
 from neutron_recipes.lowering.int8_io import remove_quant_io_ops
 from neutron_recipes.lowering.plain_graphs import decomposed_once
 from neutron_recipes.options.hooks import run_edge_transforms, run_graph_passes
-from neutron_recipes.passes.repairs import lost_signal, non_finite, schedule
-from neutron_recipes.passes.repairs.qat_settings import QatSettings
-from neutron_recipes.passes.repairs.state import State
-from neutron_recipes.passes.repairs.tiny_range import TinyRanges
-from neutron_recipes.passes.rewrites.schedule import rewrite_captured
+from neutron_recipes.passes import phases, registry
+from neutron_recipes.passes.repairs import lost_signal, missing_kernel
 from neutron_recipes.pipeline.combination import partitioners_by_method
 from neutron_recipes.pipeline.plan import Plan
-from neutron_recipes.quantization import steps
+from neutron_recipes.quantization import non_finite, steps
 from neutron_recipes.quantization.batch_size import BatchConstants, has_fixed_batch_size
 from neutron_recipes.quantization.feeding import Feed
+from neutron_recipes.quantization.qat import QatModes
 from neutron_recipes.quantization.quantizer import new_quantizer
 from neutron_recipes.quantization.remedies import Remedies
 from neutron_recipes.upstream.recipe_fields import pre_trace_hooks
@@ -75,19 +73,22 @@ def quantize(
     reference = clone_graph(graph)
 
     # Repair and rewrite.
-    schedule.repair_captured(graph, findings, plan.recipe_type)
-    kept = record.kept_float
-    rewrite_captured(graph, config, plan.recipe_type, findings, trains=trains, kept_float=kept)
-    state = State(graph)
-    qat = QatSettings(graph, findings, trains=trains) if is_qat else None
+    start = (findings, graph, plan.recipe_type)
+    registry.run(phases.Captured(*start))
+    registry.run(
+        phases.Rewriting(
+            *start, config, trains, record.kept_float, lambda: feed.preview(lambda: None)
+        )
+    )
+    preparing = registry.run(phases.Preparing(*start, trains))
+    qat = QatModes(preparing.qat_settings) if is_qat else None
 
     # Prepare. The quantizer makes the repairs that concern its annotations.
     quantizer = new_quantizer(
         config, plan.recipe_type, others.quantizers[1:], feed, findings, remedies
     )
     graph = steps.prepare(graph, quantizer, is_qat=is_qat)
-    tiny_ranges = TinyRanges(graph, findings)
-    schedule.watch_prepared(graph, findings)
+    registry.run(phases.Prepared(findings, graph))
     graph = run_graph_passes("post_prepare_passes", config.post_prepare_passes, graph)
     graph = run_graph_passes("post_prepare_passes", others.post_prepare_passes, graph)
 
@@ -108,13 +109,11 @@ def quantize(
     graph = run_graph_passes("pre_convert_passes", others.pre_convert_passes, graph)
 
     # Convert.
-    state.restore(graph, findings)
-    tiny_ranges.repair(graph)
-    schedule.repair_calibrated(graph, findings, plan.recipe_type)
+    registry.run(phases.Calibrated(findings, graph, plan.recipe_type, preparing.first_state))
     if qat:
         qat.before_conversion(graph)
     graph = steps.convert(graph, findings, is_qat=is_qat)
-    schedule.repair_converted(graph, findings)
+    registry.run(phases.Converted(findings, graph))
     graph = run_graph_passes("post_convert_passes", others.post_convert_passes, graph)
     lost_signal.check(reference, graph, remedies.unclipped(feed.seen), findings, is_qat)
     return graph
@@ -156,7 +155,7 @@ def finish(plan: Plan, manager: EdgeProgramManager) -> EdgeProgramManager:
     if config.remove_quant_io_ops:
         manager = remove_quant_io_ops(manager)
     manager = edge_passes.remove_leftover_quantization(manager, findings)
-    manager = schedule.repair_lowered(manager, findings)
+    manager = edge_passes.repair_lowered(manager, findings)
     if config.cpu_kernels == "cortex-m":
         manager = manager.transform([LowerToCortexM()])
     transforms = config.post_partitioning_transforms
@@ -167,7 +166,7 @@ def finish(plan: Plan, manager: EdgeProgramManager) -> EdgeProgramManager:
     refuse_placeholders(manager)
     for method in manager.methods & findings.keys():
         program = manager.exported_program(method)
-        schedule.check_finished(program, findings[method])
+        missing_kernel.check(program, findings[method])
         findings[method].attach_to(program)
         plan.records[method].attach_to(program)
     return manager

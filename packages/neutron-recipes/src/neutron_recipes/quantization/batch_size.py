@@ -17,13 +17,13 @@ from torch.fx import GraphModule, Node
 from torch.fx.node import map_aggregate
 
 from neutron_recipes.errors import ModelError
+from neutron_recipes.graph.notes import add_note, note_of
 from neutron_recipes.inputs.models import in_eval_mode
 from neutron_recipes.inputs.spec import InputSpecs, get_example_input
 from neutron_recipes.upstream.isolation import failed_tracing_unlogged
 
 logger = logging.getLogger(__name__)
 
-_MARK = "neutron_batch_constants"
 
 # Their integers are hyperparameters, so a graph of nothing else needs no second capture.
 _LAYERS = tuple(
@@ -64,7 +64,7 @@ class BatchConstants:
                 if type(value) is int and value > 0 and doubled == 2 * value
             }
             if constants:
-                node.meta[_MARK] = constants
+                add_note(node, batch_constants=tuple(constants.items()))
                 self._count += len(constants)
 
     @contextlib.contextmanager
@@ -72,7 +72,7 @@ class BatchConstants:
         marks = [
             (node, position, value)
             for node in prepared.graph.nodes
-            for position, value in node.meta.pop(_MARK, {}).items()
+            for position, value in note_of(node).batch_constants
             if _leaves(node)[position : position + 1] == [value]
         ]
         with contextlib.ExitStack() as undo:

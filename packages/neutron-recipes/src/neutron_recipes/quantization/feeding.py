@@ -19,7 +19,7 @@ from neutron_recipes.graph.aliases import state_of
 from neutron_recipes.inputs.spec import InputSpecs
 from neutron_recipes.options.config import NeutronRecipeConfig, TrainFn
 from neutron_recipes.passes.repairs import averaged_range, poor_calibration
-from neutron_recipes.passes.repairs.non_finite import explain_failure
+from neutron_recipes.quantization.non_finite import explain_failure
 
 PROGRESS_DELAY_SECONDS = 1
 # For the comparison with the float model, which must stay cheap.

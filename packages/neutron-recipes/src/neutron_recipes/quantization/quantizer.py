@@ -14,8 +14,7 @@ from neutron_recipes.findings import Findings
 from neutron_recipes.graph.provenance import origins_kept
 from neutron_recipes.options.config import NeutronRecipeConfig
 from neutron_recipes.options.recipe_type import NXPRecipeType
-from neutron_recipes.passes.repairs import frozen_state, schedule
-from neutron_recipes.passes.rewrites import scales
+from neutron_recipes.passes import phases, registry
 from neutron_recipes.quantization.feeding import Feed
 from neutron_recipes.quantization.remedies import Remedies
 from neutron_recipes.quantization.steps import draw_as_qat_does
@@ -59,7 +58,7 @@ class _RepairingQuantizer(Quantizer):
         self.prepare_obs_or_fq_callback = self._inner.prepare_obs_or_fq_callback
 
     def transform_for_annotation(self, model: GraphModule) -> GraphModule:
-        with frozen_state.hidden(model, self._findings), origins_kept(model):
+        with registry.run(phases.Transforming(self._findings, model)).undo, origins_kept(model):
             transformed: GraphModule = self._inner.transform_for_annotation(model)
         return transformed
 
@@ -72,8 +71,7 @@ class _RepairingQuantizer(Quantizer):
             return self._feed.preview(lambda: draw_as_qat_does(model) if is_qat else None)
 
         stats = RangeStats(model, samples, is_qat)
-        with scales.joined(model, self._config, self._type):
-            schedule.repair_annotated(model, self._findings, stats, self._type)
+        registry.run(phases.Annotated(self._findings, model, self._type, self._config, stats))
         self._remedies.on_annotated(model)
         return model
 

@@ -18,7 +18,7 @@ from torchao.quantization.pt2e.quantizer import Quantizer
 from neutron_recipes.findings import Findings
 from neutron_recipes.graph.aliases import state_kept
 from neutron_recipes.graph.operators import calls
-from neutron_recipes.passes.repairs import frozen_state
+from neutron_recipes.passes import phases, registry
 from neutron_recipes.upstream import pt2e
 from neutron_recipes.upstream.histograms import quicken_histograms
 
@@ -71,7 +71,7 @@ def convert(prepared: GraphModule, findings: Findings, *, is_qat: bool) -> Graph
         quantized = pt2e.convert(prepared)
         # Folding runs the graph, and so its writes.
         with state_kept(quantized):
-            pt2e.fold_weights(quantized, frozen_state.unfoldable(quantized, findings))
+            pt2e.fold_weights(quantized, registry.run(phases.Folding(findings, quantized)).spared)
     if is_qat:
         # Folding BatchNorm into a convolution leaves it a float bias.
         bias_pass = QuantizeFusedConvBnBiasAtenPass(default_zero_bias=False, symmetric_quant=True)

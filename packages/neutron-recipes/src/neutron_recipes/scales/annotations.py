@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 from executorch.backends.nxp.quantizer.neutron_quantizer import act_qspec
-from torch import nn
 from torch.fx import Node
 from torchao.quantization.pt2e import FakeQuantize, MinMaxObserver
 from torchao.quantization.pt2e.quantizer import (
@@ -16,7 +15,6 @@ from torchao.quantization.pt2e.quantizer import (
 )
 from torchao.quantization.pt2e.quantizer.quantizer import Q_ANNOTATION_KEY
 
-from neutron_recipes.graph.editing import add_call, add_constant
 from neutron_recipes.scales.ranges import Range
 from neutron_recipes.upstream.private_names import new_annotation
 
@@ -37,13 +35,9 @@ def annotation(node: Node) -> QuantizationAnnotation:
     return node.meta.setdefault(Q_ANNOTATION_KEY, new_annotation())
 
 
-def range_owner(node: Node) -> Node:
-    """The node whose range `node`'s result shares, or itself."""
-    while isinstance(spec := output_spec(node), SharedQuantizationSpec):
-        if not isinstance(spec.edge_or_node, Node):
-            break
-        node = spec.edge_or_node
-    return node
+def is_plain(spec: Any) -> bool:
+    """Whether `spec` leaves scale and zero point to an observer."""
+    return type(spec) is QuantizationSpec and spec.qscheme == torch.per_tensor_affine
 
 
 def fixed_range(spec: object) -> Range | None:
@@ -71,48 +65,6 @@ def extremes_spec(is_qat: bool) -> Any:
     """A range that holds every value that it has seen: it neither averages nor drops outliers."""
     observer = FakeQuantize.with_args(observer=MinMaxObserver) if is_qat else MinMaxObserver
     return dataclasses.replace(act_qspec(is_qat), observer_or_fake_quant_ctr=observer)
-
-
-def operand_spec(operand: Node, is_qat: bool) -> Any:
-    """Takes an operand in the range that it has already, so that its scale does not change."""
-    if output_spec(operand) is not None:
-        return SharedQuantizationSpec(operand)
-    return extremes_spec(is_qat) if operand.op == "get_attr" else observed_spec(is_qat)
-
-
-def is_fused(activation: Node) -> bool:
-    """Whether the layer before it has no range but the activation's."""
-    return (
-        output_spec(activation) is not None
-        and not input_specs(activation)
-        and output_spec(activation.all_input_nodes[0]) is None
-    )
-
-
-def unfuse(activation: Node, is_qat: bool) -> None:
-    (layer,) = activation.all_input_nodes
-    annotation(layer).output_qspec = observed_spec(is_qat)
-    annotation(activation).input_qspec_map = {layer: operand_spec(layer, is_qat)}
-
-
-def share_with_users(owner: Node) -> None:
-    """Let users take a fixed range as it is. A change of scale would split the NPU's work."""
-    for node in owner.graph.nodes:
-        for source, spec in input_specs(node).items():
-            is_plain = type(spec) is QuantizationSpec and spec.qscheme == torch.per_tensor_affine
-            if is_plain and range_owner(source) is owner:
-                annotation(node).input_qspec_map[source] = SharedQuantizationSpec(source)
-
-
-def add_scaling(before: Node, source: Node, factor: float, is_qat: bool) -> Node:
-    """`source * factor` in a range of its own. Unlike a bare change of scale, the NPU runs it."""
-    value = nn.Parameter(torch.tensor(float(factor)), requires_grad=False)
-    constant = add_constant(before, "_factor", value)
-    product = add_call(before, torch.ops.aten.mul.Tensor, source, constant)
-    operands = {each: operand_spec(each, is_qat) for each in (source, constant)}
-    annotation(product).input_qspec_map = operands
-    annotation(product).output_qspec = observed_spec(is_qat)
-    return product
 
 
 def replace_input(user: Node, old: Node, new: Node) -> None:

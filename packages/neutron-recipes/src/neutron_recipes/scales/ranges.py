@@ -1,4 +1,4 @@
-"""The float values in an annotated graph, for the faults whose harm depends on them."""
+"""The float values in a graph, for the faults whose harm depends on them."""
 
 import functools
 import math
@@ -12,11 +12,12 @@ from neutron_recipes.data.samples import Sample
 from neutron_recipes.graph.aliases import dependents, state_of
 from neutron_recipes.graph.running import run_watched
 
+STEPS = 255
 _COARSE_RATIO = 12
 
 
 class Range(NamedTuple):
-    """It includes 0, as every int8 range does."""
+    """The least and the greatest of some values. It includes 0, as every int8 range does."""
 
     low: float
     high: float
@@ -24,6 +25,9 @@ class Range(NamedTuple):
     @property
     def span(self) -> float:
         return self.high - self.low
+
+    def __str__(self) -> str:
+        return f"{self.low:.3g} to {self.high:.3g}"
 
     def __or__(self, other: "Range") -> "Range":
         return Range(min(self.low, other.low), max(self.high, other.high))
@@ -38,7 +42,7 @@ class Range(NamedTuple):
 
 
 class RangeStats:
-    """Runs the samples through the graph when it is first asked, so most models never do."""
+    """The range of each float tensor in a graph. The samples run only when it is first asked."""
 
     def __init__(
         self, graph: GraphModule, samples: Callable[[], Sequence[Sample]], is_qat: bool

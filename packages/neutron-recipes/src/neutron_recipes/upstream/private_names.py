@@ -11,9 +11,11 @@ import executorch.export
 from executorch.exir import EdgeCompileConfig, EdgeProgramManager, _warnings
 from executorch.exir.dialects._ops import ops
 from torch.fx import GraphModule, Node
+from torchao.quantization.pt2e.prepare import _get_edge_or_node_to_group_id
 from torchao.quantization.pt2e.quantizer import QuantizationAnnotation
 
 ExperimentalWarning: type[Warning] = _warnings.ExperimentalWarning
+observer_groups: Callable[[Any], dict[Any, int]] = _get_edge_or_node_to_group_id
 edge_ops: Any = ops.edge
 copy_in_order: Any = ops.edge.dim_order_ops._to_dim_order_copy.default
 

@@ -14,6 +14,9 @@ from torch.nn import functional
 from torchao.quantization.pt2e import export_utils, qat_utils, quantize_pt2e
 from torchao.quantization.pt2e.quantizer import DuplicateDQPass, PortNodeMetaForQDQ, Quantizer
 
+# What torchao's QAT patterns put in the place of a model's own values.
+QAT_EPS, QAT_MOMENTUM, QAT_DROPOUT = 1e-5, 0.1, 0.5
+
 _CONVOLUTIONS = {
     "aten.conv1d": (functional.conv1d, 1),
     "aten.conv2d": (functional.conv2d, 2),

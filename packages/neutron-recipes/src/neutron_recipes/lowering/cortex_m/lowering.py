@@ -9,6 +9,7 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 
 from neutron_recipes.graph.editing import replace
+from neutron_recipes.graph.notes import add_note, note_of
 from neutron_recipes.graph.operators import (
     arguments,
     calls,
@@ -39,12 +40,7 @@ from neutron_recipes.lowering.cortex_m.quantized import (
     operand,
     without_copies,
 )
-from neutron_recipes.lowering.kernel_kinds import (
-    computes_in_float,
-    float_reason,
-    record_float_reason,
-    record_qparams,
-)
+from neutron_recipes.lowering.kernel_kinds import computes_in_float
 
 _KERNELS: dict[str, Callable[[Builder, Node, QParams], Node]] = {
     "convolution": convolution.lower,
@@ -80,8 +76,8 @@ class LowerToCortexM(ExportedProgramPassBase):
         for node in graph.nodes:
             if is_static_quantize(node) or is_static_dequantize(node):
                 _use_own_conversion(build, node)
-            elif computes_in_float(node) and not is_qdq(node) and not float_reason(node):
-                record_float_reason(node, _unreached(node))
+            elif computes_in_float(node) and not is_qdq(node) and not note_of(node).float_reason:
+                add_note(node, float_reason=_unreached(node))
         return ExportedProgramPassResult(build.finish(), True)
 
 
@@ -92,7 +88,7 @@ def _replace_quantize(build: Builder, quantize: Node) -> None:
         steps = _as_int8(build, quantize.all_input_nodes[0], qparams)
     except IneligibleError:
         return
-    record_qparams(steps, qparams.scale, qparams.zero_point)
+    add_note(steps, qparams=note_of(steps).qparams or (qparams.scale, qparams.zero_point))
     # Delegates, portable kernels and the caller expect the layout that they were traced with.
     replace(quantize, build.like(steps, quantize))
 
@@ -110,7 +106,7 @@ def _as_int8(build: Builder, node: Node, qparams: QParams) -> Node:
     try:
         return _lower(build, node, qparams, part)
     except IneligibleError as error:
-        record_float_reason(node, str(error))
+        add_note(node, float_reason=str(error))
         raise IneligibleError("Its input is not quantized.") from None
 
 

@@ -9,17 +9,10 @@ from torch.fx.node import map_arg
 from neutron_recipes.graph.editing import add_call, shape_of
 from neutron_recipes.graph.layout import CHANNELS_LAST
 from neutron_recipes.graph.operators import arguments, calls, is_quantize
+from neutron_recipes.graph.table import Trait, has
 from neutron_recipes.lowering.cortex_m.builder import Builder, is_channels_last
 from neutron_recipes.lowering.cortex_m.quantized import QParams, is_operand, operand
 from neutron_recipes.upstream.private_names import edge_ops
-
-# Their portable kernels take int8.
-_PORTABLE = (
-    *("view_copy", "squeeze_copy", "unsqueeze_copy", "permute_copy", "expand_copy", "repeat"),
-    *("slice_copy", "select_copy", "split_with_sizes_copy", "cat", "constant_pad_nd", "flip"),
-    *("alias_copy", "clone", "maximum", "minimum", "amax", "amin", "pixel_shuffle"),
-    *("index", "index_select"),
-)
 
 
 def moves(node: Node) -> bool:
@@ -29,7 +22,7 @@ def moves(node: Node) -> bool:
         return not any(after % before for before, after in sizes) and not any(
             f % 1 for f in factors
         )
-    return calls(node, *_PORTABLE)
+    return has(node, Trait.MOVES_INT8)
 
 
 def keep_quantized(node: Node) -> None:

@@ -1,1 +1,1 @@
-"""The faults that give wrong programs. A module says how to see, tell and mend one kind."""
+"""The faults that give wrong programs, by subject. Each module ends with its `PASSES`."""

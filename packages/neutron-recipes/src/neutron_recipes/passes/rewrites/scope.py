@@ -1,33 +1,50 @@
-"""What a rule may know of its graph, and the pieces that rules build with."""
+"""What a rule is, what it may know of its graph, and the pieces that rules build with."""
 
 import functools
 import operator
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from executorch.backends.nxp.backend.neutron_target_spec import NeutronTargetSpec
 from executorch.backends.nxp.quantizer.neutron_quantizer import NeutronQuantizer
 from executorch.backends.nxp.quantizer.patterns import SharedSpecPattern
 from torch import nn
-from torch.fx import GraphModule, Node
+from torch.fx import Node
 
-from neutron_recipes.graph.aliases import viewed, writers_of, writes
+from neutron_recipes.graph.aliases import (
+    viewed,
+    writers_of,
+    writes,
+)
 from neutron_recipes.graph.constants import Constants
 from neutron_recipes.graph.editing import add_call, add_constant, shape_of, stored_value
-from neutron_recipes.graph.operators import calls
-from neutron_recipes.passes.rewrites.marks import is_made, is_rewritable, mark_made
+from neutron_recipes.graph.notes import add_note, note_of
+from neutron_recipes.graph.operators import calls, operator_name
+from neutron_recipes.graph.provenance import traced_name
+from neutron_recipes.graph.retracing import substitute
+from neutron_recipes.passes.phases import Rewriting
+from neutron_recipes.scales.check import terms_cancel
+from neutron_recipes.scales.ranges import RangeStats
 
 aten = torch.ops.aten
 
 
 class Scope:
-    """`trains` is whether a `train_fn` is going to change the parameters."""
+    """The graph that is being rewritten, as rules see it."""
 
-    def __init__(self, graph: GraphModule, target: str, *, is_qat: bool, trains: bool) -> None:
-        self.is_qat = is_qat
-        self._target = target
-        self.trains = trains
-        self._constants = Constants(graph.graph, self._fixed_tensor)
+    def __init__(self, phase: Rewriting) -> None:
+        self._phase = phase
+        self.is_qat, self.trains = phase.recipe_type.is_qat, phase.trains
+        self._constants = Constants(phase.graph.graph, self._fixed_tensor)
+
+    @functools.cached_property
+    def cancelling(self) -> set[Node]:
+        """The sums and means whose terms cancel. A default export reads no samples for this."""
+        phase = self._phase
+        stats = RangeStats(phase.graph, phase.samples, self.is_qat)
+        nodes = phase.graph.graph.nodes if phase.config.npu_rewrites else ()
+        return {node for node in nodes if calls(node, "sum", "mean") and terms_cancel(node, stats)}
 
     def constant(self, argument: object) -> torch.Tensor | None:
         """A number, or a tensor that neither the inputs nor training can change."""
@@ -53,7 +70,9 @@ class Scope:
 
     def is_quantized(self, node: Node) -> bool:
         """Whether `node` gets a range, which operators that only move values need to inherit."""
-        while not (node.op == "placeholder" or is_made(node) or is_rewritable(node)):
+        while not (
+            node.op == "placeholder" or note_of(node).is_made or note_of(node).is_rewritable
+        ):
             if calls(node, "getitem") or (calls(node, "batch_norm") and not self.is_qat):
                 node = node.all_input_nodes[0]
             elif node.target not in self._patterns:
@@ -70,7 +89,9 @@ class Scope:
 
     @functools.cached_property
     def _patterns(self) -> dict[object, object]:
-        quantizer = NeutronQuantizer(NeutronTargetSpec(self._target), is_qat=self.is_qat)
+        quantizer = NeutronQuantizer(
+            NeutronTargetSpec(self._phase.config.target), is_qat=self.is_qat
+        )
         return {target: each.pattern for target, each in quantizer.op_to_quantizer.items()}
 
     def _fixed_tensor(self, node: Node) -> torch.Tensor | None:
@@ -80,9 +101,48 @@ class Scope:
         return value
 
 
+class Rewrite(NamedTuple):
+    """A rule of `npu_rewrites`.
+
+    Attributes:
+        find: Whether `fix` gives equal values for a node, in operators that Neutron takes.
+        fix: Makes the node that takes its place.
+        emits: The edge operators that it leads to. It is left out if one of them is excluded.
+    """
+
+    name: str
+    find: Callable[[Node, Scope], bool]
+    fix: Callable[[Node, Scope], Node]
+    emits: tuple[str, ...] = ()
+
+
+def apply(rules: Sequence[Rewrite], phase: Rewriting) -> None:
+    """Without `npu_rewrites`, only note where a rule applies, so that `explain` can say so."""
+    config, scope = phase.config, Scope(phase)
+    rules = [rule for rule in rules if not config.excludes(*(f"aten.{op}" for op in rule.emits))]
+    pending = list(reversed(phase.graph.graph.nodes))
+    while pending:
+        node = pending.pop()
+        if not scope.can_replace(node) or traced_name(node) in phase.kept_float:
+            continue
+        if config.excludes(operator_name(whole_of(node))):
+            continue
+        rule = next((each for each in rules if each.find(node, scope)), None)
+        if rule and config.npu_rewrites:
+            substitute(node, new := rule.fix(node, scope))
+            # Such as a grouped convolution, once its padding is in numbers.
+            pending += [new] if note_of(new).is_made else []
+        elif rule:
+            for each in (node, whole_of(node)):
+                add_note(each, is_rewritable=True)
+    if config.npu_rewrites:
+        phase.graph.graph.eliminate_dead_code()
+        phase.graph.recompile()
+
+
 def call(before: Node, target: Any, *args: Any, **kwargs: Any) -> Node:
     node = add_call(before, target, *args, **kwargs)
-    mark_made(node)
+    add_note(node, is_made=True)
     return node
 
 

@@ -1,0 +1,180 @@
+"""Ordinary calls that crash ExecuTorch's or torchao's passes. Each has an equal that does not."""
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+from neutron_recipes.findings import Fault
+from neutron_recipes.graph.aliases import writes
+from neutron_recipes.graph.editing import add_call, add_constant, replace, shape_of
+from neutron_recipes.graph.operators import arguments, calls, set_argument
+from neutron_recipes.passes import phases
+from neutron_recipes.passes.kinds import Repair, each_place, where
+from neutron_recipes.passes.repairs.batch_norm import (
+    folds_across_groups,
+    is_folded_into,
+    is_folded_norm,
+    keep_apart,
+)
+from neutron_recipes.upstream.kernels import PAD_CAN_CROP
+
+NEGATIVE_PAD = Fault(
+    "negative_pad",
+    harm="its padding is negative, so the program does not run.",
+    repair="A slice crops instead.",
+    has_old_bytes=False,
+)
+
+aten = torch.ops.aten
+
+
+def _cropping_pads(phase: phases.Captured) -> list[Node]:
+    # The other modes are decomposed, into operators that can crop.
+    on_the_cpu = [] if PAD_CAN_CROP else ["constant"]
+    modes = ["constant", "reflect"] if phase.recipe_type.delegates else on_the_cpu
+    return [node for node in phase.graph.graph.nodes if _crops(node, modes)]
+
+
+def _crops(node: Node, modes: list[str]) -> bool:
+    if not calls(node, "pad", "constant_pad_nd"):
+        return False
+    given = arguments(node)
+    is_static = all(isinstance(amount, int) for amount in given["pad"])
+    return given.get("mode", "constant") in modes and is_static and min(given["pad"], default=0) < 0
+
+
+def _crop_with_slices(node: Node) -> None:
+    amounts, result = arguments(node)["pad"], node.all_input_nodes[0]
+    # First, because a reflection may reach into what the other side crops.
+    if any(growth := [max(amount, 0) for amount in amounts]):
+        result = add_call(node, node.target, result, growth, *node.args[2:], **node.kwargs)  # type: ignore[arg-type]
+    for position, (before, after) in enumerate(zip(amounts[::2], amounts[1::2], strict=True)):
+        if min(before, after) < 0:
+            dim = len(shape_of(result)) - 1 - position
+            bounds = (max(-before, 0), shape_of(result)[dim] + min(after, 0))
+            result = add_call(node, aten.slice.Tensor, result, dim, *bounds)
+    replace(node, result)
+
+
+def _pools_without_stride(node: Node) -> bool:
+    return calls(node, "avg_pool2d") and not arguments(node)["stride"]
+
+
+def _give_stride(node: Node) -> None:
+    set_argument(node, "stride", arguments(node)["kernel_size"])
+
+
+def _is_fused_sigmoid_in_place(node: Node) -> bool:
+    if node.target != aten.sigmoid_.default:
+        return False
+    source = node.all_input_nodes[0]
+    return is_folded_into(source) or calls(source, "batch_norm", "cat", "addmm", "mm")
+
+
+def _out_of_place(node: Node) -> None:
+    replace(node, add_call(node, aten.sigmoid.default, *node.args))
+
+
+def _is_settled_rrelu(node: Node) -> bool:
+    return calls(node, "rrelu") and not arguments(node)["training"]
+
+
+def _as_leaky_relu(node: Node) -> None:
+    given = arguments(node)
+    leaky_relu = aten.leaky_relu_ if writes(node) else aten.leaky_relu
+    slope = (given["lower"] + given["upper"]) / 2
+    replace(node, add_call(node, leaky_relu.default, node.args[0], slope))
+
+
+def _adds_number_to_linear(node: Node) -> bool:
+    return (
+        node.target == aten.add.Tensor
+        and not isinstance(node.args[1], Node)
+        and calls(layer := node.all_input_nodes[0], "linear")
+        and len(layer.users) == 1
+    )
+
+
+def _number_as_tensor(node: Node) -> None:
+    number = torch.tensor(node.args[1], dtype=node.meta["val"].dtype)
+    node.update_arg(1, add_constant(node, "_number", number))
+
+
+def _mixes_types(node: Node) -> bool:
+    """A number takes the tensor's type, so `mask * 0.5` multiplies by True, or by 0."""
+    is_arithmetic = node.target in (aten.add.Tensor, aten.sub.Tensor, aten.mul.Tensor)
+    return is_arithmetic and _is_float(node) and not any(map(_is_float, node.all_input_nodes))
+
+
+def _convert_first(node: Node) -> None:
+    for source in itertools.filterfalse(_is_float, node.all_input_nodes):
+        node.replace_input_with(
+            source, add_call(node, aten.to.dtype, source, node.meta["val"].dtype)
+        )
+
+
+def _is_float(node: Node) -> bool:
+    value = node.meta.get("val")
+    return not isinstance(value, torch.Tensor) or value.is_floating_point()
+
+
+def _splits_and_drops_a_part(node: Node) -> bool:
+    if not calls(node, "split", "split_with_sizes"):
+        return False
+    return 0 < sum(bool(part.users) for part in node.users) < len(node.meta["val"])
+
+
+def _as_slices(node: Node) -> None:
+    dim = arguments(node)["dim"]
+    sizes = [part.shape[dim] for part in node.meta["val"]]
+    for part in list(node.users):
+        index = int(str(part.args[1]))
+        start = sum(sizes[:index])
+        replace(
+            part, add_call(node, aten.slice.Tensor, node.args[0], dim, start, start + sizes[index])
+        )
+    node.graph.erase_node(node)
+
+
+def _cannot_be_folded(node: Node) -> bool:
+    return is_folded_norm(node) and (
+        arguments(node)["running_var"] is None or folds_across_groups(node.all_input_nodes[0])
+    )
+
+
+def _lacks_weights(node: Node) -> bool:
+    is_after_convolution = is_folded_norm(node) and not calls(node.args[0], "linear")
+    return is_after_convolution and arguments(node)["weight"] is None
+
+
+def _give_neutral_weights(node: Node) -> None:
+    channels = shape_of(node)[1]
+    set_argument(node, "weight", add_constant(node, "_ones", torch.ones(channels)))
+    set_argument(node, "bias", add_constant(node, "_zeros", torch.zeros(channels)))
+
+
+def unexpected(
+    call: str,
+    find: Callable[[Node], bool],
+    fix: Callable[[Node], None],
+    when: Callable[[phases.Captured], bool] = lambda _: True,
+) -> Repair[phases.Captured, Any]:
+    harm, repair = f"ExecuTorch fails on {call}.", "It is called in an equal way."
+    fault = Fault("unexpected_call", harm, repair, has_old_bytes=False)
+    return Repair(fault, phases.Captured, where(find), each_place(fix), when)
+
+
+PASSES = (
+    Repair(NEGATIVE_PAD, phases.Captured, _cropping_pads, each_place(_crop_with_slices)),
+    unexpected("a pool with no stride", _pools_without_stride, _give_stride, phases.delegates),
+    unexpected("sigmoid_ after a layer", _is_fused_sigmoid_in_place, _out_of_place),
+    unexpected("RReLU", _is_settled_rrelu, _as_leaky_relu),
+    unexpected("a linear layer plus a number", _adds_number_to_linear, _number_as_tensor),
+    unexpected("integers or booleans with a fraction", _mixes_types, _convert_first),
+    unexpected("a split with an unused part", _splits_and_drops_a_part, _as_slices),
+    unexpected("a BatchNorm that it cannot fold", _cannot_be_folded, keep_apart),
+    unexpected("a BatchNorm with no weights", _lacks_weights, _give_neutral_weights, phases.is_qat),
+)

@@ -1,0 +1,150 @@
+"""Operators that only move values, and whose input and result have different scales.
+
+That is seen in the annotations if the quantizer knows the operator, and else after calibration.
+What is left when the partitioner has run stays on the CPU.
+"""
+
+import operator
+from typing import Any
+
+import torch
+from executorch.backends.nxp.neutron_partitioner import NXP_DELEGATION_TAG
+from torch.fx import GraphModule, Node
+from torchao.quantization.pt2e import FixedQParamsObserver
+
+from neutron_recipes.findings import Fault
+from neutron_recipes.graph.notes import add_note
+from neutron_recipes.graph.operators import is_static_dequantize, is_static_quantize
+from neutron_recipes.graph.table import Scale, Trait, has, is_within_limits, scale_of
+from neutron_recipes.passes import phases
+from neutron_recipes.passes.kinds import Repair, Step, where, withdraw
+from neutron_recipes.scales import check, edits
+from neutron_recipes.scales.annotations import observer_of
+from neutron_recipes.scales.classes import owner_of
+
+MOVED_RANGE = Fault(
+    "moved_range",
+    harm="its input and its result have different scales, which fails in the converter.",
+    repair="Both have the range of the activation before it.",
+    has_old_bytes=False,
+    in_annotations=True,
+)
+COPIED_RANGE = Fault(
+    "copied_range",
+    harm="this copy would change the scale, which fails in the converter.",
+    repair="Both sides have one range.",
+    has_old_bytes=False,
+    in_annotations=True,
+)
+UNEQUAL_SCALES = Fault(
+    "unequal_scales",
+    harm="it would change the scale of values that it only moves, which fails in the converter.",
+    repair="It runs on the CPU.",
+    has_old_bytes=False,
+)
+
+
+def _moved(phase: phases.Annotated) -> list[Node]:
+    return [node for node, *_ in check.rescaled_inputs(phase.graph, strict=False)]
+
+
+def _join_classes(nodes: list[Node], phase: phases.Annotated) -> None:
+    for owner in dict.fromkeys(map(owner_of, nodes)):
+        edits.join_users(owner, phase.recipe_type.is_qat)
+
+
+def _join_for_the_npu(phase: phases.Annotated) -> None:
+    """The strict policy. Without `npu_rewrites`, only note where it would help."""
+    config, is_qat = phase.config, phase.recipe_type.is_qat
+    if config.get_quantizer_fn is not None or not phase.recipe_type.delegates:
+        return
+    for node in filter(check.unjoined_input, phase.graph.graph.nodes):
+        add_note(node, is_rewritable=True)
+    may_multiply = not config.excludes("aten.mul.Tensor")
+    for node, source, wanted in check.rescaled_inputs(phase.graph, strict=True):
+        takes_any = check.takes_any_scale(node, source)
+        is_demanding = has(node, Trait.JOINS) or scale_of(node) is Scale.SYMMETRIC
+        if not (takes_any or (is_demanding and may_multiply)):
+            continue
+        if not config.npu_rewrites:
+            add_note(node, is_rescaled_needlessly=True)
+        elif takes_any:
+            edits.join(node, [source], is_qat)
+        else:
+            edits.rescale(node, source, wanted, is_qat)
+
+
+def _copied(phase: phases.Calibrated) -> list[Node]:
+    def is_unequal(copy: Node) -> bool:
+        return any(_can_be_joined(*sides) for sides in _sides(copy))
+
+    return where(is_unequal)(phase)
+
+
+def _join_observers(_: list[Node], phase: phases.Calibrated) -> None:
+    """Of every copy, because a join may make the sides of the next one differ."""
+    for before, after in [each for node in phase.graph.graph.nodes for each in _sides(node)]:
+        if _can_be_joined(before, after):
+            is_fixed = isinstance(observer_of(before), FixedQParamsObserver)
+            keeps_first = is_fixed or _parameters(before)[0] >= _parameters(after)[0]
+            _take_over(phase.graph, *((before, after) if keeps_first else (after, before)))
+
+
+def _sides(node: Node) -> list[tuple[Node, Node]]:
+    """The observers before and after a copy that the quantizer does not know."""
+    if not has(node, Trait.UNCHECKED, but_not=Trait.INHERITS):
+        return []
+    before = node.all_input_nodes[0]
+    return [(before, each) for each in _next_observers(node) if before.op == "call_module"]
+
+
+def _next_observers(node: Node) -> list[Node]:
+    """Also past the operators that the quantizer knows only after one that it knows."""
+    further = (user for user in node.users if has(user, Trait.UNCHECKED) and is_within_limits(user))
+    own = [user for user in node.users if user.op == "call_module"]
+    return own + [each for user in further for each in _next_observers(user)]
+
+
+def _can_be_joined(before: Node, after: Node) -> bool:
+    """Whether they differ, and the second is free to change."""
+    observer = observer_of(after)
+    is_free = observer.qscheme == torch.per_tensor_affine and hasattr(observer, "eps")
+    return is_free and _parameters(before) != _parameters(after)
+
+
+def _parameters(node: Node) -> tuple[float, ...]:
+    return tuple(map(float, observer_of(node).calculate_qparams()))
+
+
+def _take_over(prepared: GraphModule, kept: Node, dropped: Node) -> None:
+    new: Any
+    new, old = (prepared.get_submodule(str(each.target)) for each in (kept, dropped))
+    for node in prepared.graph.find_nodes(op="call_module"):
+        module = prepared.get_submodule(node.target)
+        if module is old:
+            setattr(prepared, node.target, new)
+        # A bias derives its scale from these.
+        sources: Any = getattr(module, "obs_or_fqs", [])
+        sources[:] = [new if each is old else each for each in sources]
+
+
+def _changes_scale(node: Node) -> bool:
+    if NXP_DELEGATION_TAG not in node.meta or not has(node, Trait.UNCHECKED):
+        return False
+    source = node.all_input_nodes[0]
+    while has(source, Trait.UNCHECKED):
+        source = source.all_input_nodes[0]
+    results = [user for user in node.users if user.target is operator.getitem] or [node]
+    return is_static_dequantize(source) and any(
+        is_static_quantize(user) and user.args[1:3] != source.args[1:3]
+        for result in results
+        for user in result.users
+    )
+
+
+PASSES = (
+    Repair(MOVED_RANGE, phases.Annotated, _moved, _join_classes, phases.delegates),
+    Step("npu_rewrites", phases.Annotated, _join_for_the_npu),
+    Repair(COPIED_RANGE, phases.Calibrated, _copied, _join_observers, phases.delegates),
+    Repair(UNEQUAL_SCALES, phases.Tagged, where(_changes_scale), withdraw),
+)

@@ -1,1 +1,0 @@
-"""One rule to a module, in the shape of `rewrites.schedule.Rule`."""
