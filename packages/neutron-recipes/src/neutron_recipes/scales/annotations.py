@@ -41,10 +41,13 @@ def is_plain(spec: Any) -> bool:
 
 
 def fixed_range(spec: object) -> Range | None:
-    if not isinstance(spec, FixedQParamsQuantizationSpec):
-        return None
-    steps = (spec.quant_min, spec.quant_max)
-    return Range(*((step - spec.zero_point) * spec.scale for step in steps))
+    return range_of(spec) if isinstance(spec, FixedQParamsQuantizationSpec) else None
+
+
+def range_of(fixed: Any) -> Range:
+    """Of a spec or an observer whose scale and zero point are set."""
+    steps = (fixed.quant_min, fixed.quant_max)
+    return Range(*(float((step - fixed.zero_point) * fixed.scale) for step in steps))
 
 
 def fixed_spec(values: Range) -> FixedQParamsQuantizationSpec:

@@ -158,17 +158,17 @@ def _watch_operands(phase: phases.Prepared) -> None:
             )
 
     for node in phase.graph.graph.find_nodes(op="call_module"):
-        is_fixed = isinstance(observer_of(node), FixedQParamsObserver)
-        muls = (user for user in node.users if is_fixed and calls(user, "mul"))
-        ranges = (
-            (mul, annotations.fixed_range(s)) for mul in muls for s in input_specs(mul).values()
-        )
-        if found := next((each for each in ranges if each[1]), None):
-            hook = functools.partial(warn_if_clipped, *found)
+        observer, mul = observer_of(node), next(filter(_fixes_its_operands, node.users), None)
+        if mul and isinstance(observer, FixedQParamsObserver):
+            hook = functools.partial(warn_if_clipped, mul, annotations.range_of(observer))
             phase.graph.get_submodule(node.target).register_forward_pre_hook(hook)
 
 
-def _each(mend: Callable[[Node, Defect, RangeStats], None]) -> Callable[..., object]:
+def _fixes_its_operands(node: Node) -> bool:
+    return calls(node, "mul") and any(map(annotations.fixed_range, input_specs(node).values()))
+
+
+def _each(mend: Callable[[Node, Defect, RangeStats], object]) -> Callable[..., object]:
     return lambda found, phase: [mend(node, defect, phase.stats) for node, defect in found.items()]
 
 

@@ -1,9 +1,10 @@
-"""Operators that only move values, and whose input and result have different scales.
+"""Two scales where there must be one: around an operator that only moves values, or for a bias.
 
 That is seen in the annotations if the quantizer knows the operator, and else after calibration.
 What is left when the partitioner has run stays on the CPU.
 """
 
+import functools
 import operator
 from typing import Any
 
@@ -13,14 +14,15 @@ from torch.fx import GraphModule, Node
 from torchao.quantization.pt2e import FixedQParamsObserver
 
 from neutron_recipes.findings import Fault
+from neutron_recipes.graph.editing import add_alias
 from neutron_recipes.graph.notes import add_note
 from neutron_recipes.graph.operators import is_static_dequantize, is_static_quantize
 from neutron_recipes.graph.table import Scale, Trait, has, is_within_limits, scale_of
 from neutron_recipes.passes import phases
 from neutron_recipes.passes.kinds import Repair, Step, where, withdraw
-from neutron_recipes.scales import check, edits
+from neutron_recipes.scales import annotations, check, edits
 from neutron_recipes.scales.annotations import observer_of
-from neutron_recipes.scales.classes import owner_of
+from neutron_recipes.scales.classes import owner_of, scale_classes
 
 MOVED_RANGE = Fault(
     "moved_range",
@@ -28,6 +30,12 @@ MOVED_RANGE = Fault(
     repair="Both have the range of the activation before it.",
     has_old_bytes=False,
     in_annotations=True,
+)
+SHARED_BIAS = Fault(
+    "shared_bias",
+    harm="the layer's calls need different scales for one bias, which fails in the converter.",
+    repair="Each call has a bias of its own.",
+    has_old_bytes=False,
 )
 COPIED_RANGE = Fault(
     "copied_range",
@@ -51,6 +59,24 @@ def _moved(phase: phases.Annotated) -> list[Node]:
 def _join_classes(nodes: list[Node], phase: phases.Annotated) -> None:
     for owner in dict.fromkeys(map(owner_of, nodes)):
         edits.join_users(owner, phase.recipe_type.is_qat)
+
+
+def _later_calls(phase: phases.Annotated) -> dict[Node, Node]:
+    """Each with its bias. A bias takes its scale from the class of the layer's input."""
+    classes = functools.cache(lambda: scale_classes(phase.graph))
+    found: dict[Node, Node] = {}
+    for bias in phase.graph.graph.find_nodes(op="get_attr"):
+        specs = {user: annotations.input_specs(user).get(bias) for user in bias.users}
+        sources = {user: getattr(spec, "derived_from", ()) for user, spec in specs.items()}
+        inputs = {user: edges[0] for user, edges in sources.items() if edges}
+        if len(inputs) > 1 and len(set(map(classes().get, inputs.values()))) > 1:
+            found |= dict.fromkeys(list(inputs)[1:], bias)
+    return found
+
+
+def _own_biases(biases: dict[Node, Node], _: phases.Annotated) -> None:
+    for layer, bias in biases.items():
+        annotations.replace_input(layer, bias, add_alias(bias))
 
 
 def _join_for_the_npu(phase: phases.Annotated) -> None:
@@ -144,6 +170,7 @@ def _changes_scale(node: Node) -> bool:
 
 PASSES = (
     Repair(MOVED_RANGE, phases.Annotated, _moved, _join_classes, phases.delegates),
+    Repair(SHARED_BIAS, phases.Annotated, _later_calls, _own_biases, phases.delegates),
     Step("npu_rewrites", phases.Annotated, _join_for_the_npu),
     Repair(COPIED_RANGE, phases.Calibrated, _copied, _join_observers, phases.delegates),
     Repair(UNEQUAL_SCALES, phases.Tagged, where(_changes_scale), withdraw),

@@ -1,6 +1,4 @@
-"""Weights and biases that several calls share, or that do not fit the way they are stored."""
-
-import functools
+"""Weights that must not be folded into, and weights that do not fit the way they are stored."""
 
 import torch
 from torch.fx import Node
@@ -11,9 +9,7 @@ from neutron_recipes.graph.operators import calls
 from neutron_recipes.passes import phases
 from neutron_recipes.passes.kinds import Repair, each_place, where
 from neutron_recipes.passes.repairs.batch_norm import is_folded_into, is_folded_norm
-from neutron_recipes.scales import annotations
 from neutron_recipes.scales.annotations import observer_of
-from neutron_recipes.scales.classes import scale_classes
 
 SHARED_LAYER = Fault(
     "shared_layer",
@@ -24,12 +20,6 @@ SHARED_BATCH_NORM_INPUT = Fault(
     "shared_batch_norm_input",
     harm="this BatchNorm is folded into the layer before it, whose other users get its result too.",
     repair="It is folded into a copy of that layer.",
-)
-SHARED_BIAS = Fault(
-    "shared_bias",
-    harm="the layer's calls need different scales for one bias, which fails in the converter.",
-    repair="Each call has a bias of its own.",
-    has_old_bytes=False,
 )
 BIAS_OVERFLOW = Fault(
     "bias_overflow",
@@ -84,26 +74,6 @@ def _fold_into_a_copy(norm: Node) -> None:
         copy = add_call(layer, layer.target, *layer.args, **layer.kwargs)  # type: ignore[arg-type]
         _untie(copy)
         norm.replace_input_with(layer, copy)
-
-
-def _later_calls(phase: phases.Annotated) -> dict[Node, Node]:
-    """Each with its bias. A bias takes its scale from the class of the layer's input."""
-    classes, found = functools.cache(lambda: scale_classes(phase.graph)), {}
-    for bias in phase.graph.graph.find_nodes(op="get_attr"):
-        specs = {user: annotations.input_specs(user).get(bias) for user in bias.users}
-        inputs = {
-            user: spec.derived_from[0]
-            for user, spec in specs.items()
-            if hasattr(spec, "derived_from")
-        }
-        if len(inputs) > 1 and len(set(map(classes().get, inputs.values()))) > 1:
-            found |= dict.fromkeys(list(inputs)[1:], bias)
-    return found
-
-
-def _own_biases(biases: dict[Node, Node], _: phases.Annotated) -> None:
-    for layer, bias in biases.items():
-        annotations.replace_input(layer, bias, add_alias(bias))
 
 
 def _overflowing(phase: phases.Calibrated) -> dict[Node, torch.Tensor]:
@@ -170,7 +140,6 @@ PASSES = (
         each_place(_fold_into_a_copy),
         phases.is_ptq,
     ),
-    Repair(SHARED_BIAS, phases.Annotated, _later_calls, _own_biases, phases.delegates),
     Repair(BIAS_OVERFLOW, phases.Calibrated, _overflowing, _coarsen_weights),
     Repair(RUN_TIME_WEIGHTS, phases.Converted, _with_single_scales, _double_scales),
 )
