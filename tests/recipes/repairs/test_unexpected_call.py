@@ -22,6 +22,23 @@ class TestUnexpectedCall(FaultTests):
         "sigmoid_in_place": case(lambda m, x: m.a(x).sigmoid_(), a=conv()),
         "rrelu": case(lambda m, x: F.rrelu(m.a(x), 0.1, 0.5), a=conv()),
         "linear_plus_number": case(lambda m, x: m.fc(x) + 1.0, fc=linear(), shape=VECTOR),
+        "bias_with_alpha": case(
+            lambda m, x: torch.add(m.fc(x), m.bias, alpha=3),
+            fc=linear(bias=False),
+            bias=lambda: nn.Parameter(torch.randn(16)),
+            shape=VECTOR,
+        ),
+        "twin_activations": case(
+            lambda m, x: torch.cat([(y := m.a(x)).relu(), y.relu()], 1), a=conv()
+        ),
+        "activation_in_two_cats": case(
+            lambda m, x: (
+                torch.cat([y := m.a(x).relu(), m.b(x).relu()], 1) + torch.cat([m.c(x).relu(), y], 1)
+            ),
+            a=conv(),
+            b=conv(),
+            c=conv(),
+        ),
         "mask_times_number": case(lambda m, x: m.a(x) + (x.abs() >= 0) * 0.5, a=conv(), on_cpu=2),
         "half_a_split": case(lambda m, x: m.a(x).split(2, 1)[1].relu(), a=conv()),
         "no_statistics": case(
@@ -41,6 +58,12 @@ class TestUnexpectedCall(FaultTests):
         "stride": case(lambda m, x: F.avg_pool2d(m.a(x), 2, 2), a=conv()),
         "transposed": case(
             lambda m, x: m.bn(m.up(x)), up=lambda: nn.ConvTranspose2d(4, 4, 2, 2), bn=norm()
+        ),
+        "two_layers_joined": case(
+            lambda m, x: torch.cat([m.a(x).relu(), m.b(x).relu()], 1),
+            a=conv(),
+            b=conv(),
+            in_qat=False,
         ),
         "whole_split": case(lambda m, x: torch.add(*m.a(x).split(2, 1)), a=conv()),
     }

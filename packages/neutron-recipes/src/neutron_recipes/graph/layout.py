@@ -2,9 +2,11 @@
 
 import torch
 from executorch.exir.tensor import dim_order_from_stride
-from torch.fx import Node
+from torch.fx import GraphModule, Node
 
+from neutron_recipes.graph.aliases import dependents
 from neutron_recipes.graph.provenance import inherit_origin
+from neutron_recipes.graph.table import Trait, has
 from neutron_recipes.upstream.private_names import copy_in_order
 
 CHANNELS_LAST = (0, 2, 3, 1)
@@ -16,6 +18,21 @@ def order_of(value: torch.Tensor) -> tuple[int, ...]:
 
 def is_permuted(value: object) -> bool:
     return isinstance(value, torch.Tensor) and order_of(value) != tuple(range(value.dim()))
+
+
+def accept_contiguous_inputs(captured: GraphModule) -> GraphModule:
+    """Samples are contiguous, also for a graph that was traced with channels-last inputs.
+
+    Tracing drops a `contiguous()` that copies nothing in that layout, and the `view` after it then
+    fails. A `reshape` is lowered to the same operator.
+    """
+    inputs = captured.graph.find_nodes(op="placeholder")
+    fed = dependents(each for each in inputs if is_permuted(each.meta.get("val")))
+    for node in dependents(each for each in fed if has(each, Trait.PERMUTES)):
+        if node.target == torch.ops.aten.view.default:
+            node.target = torch.ops.aten.reshape.default
+            captured.recompile()
+    return captured
 
 
 def add_copy(before: Node, source: Node, order: tuple[int, ...] | None = None) -> Node:

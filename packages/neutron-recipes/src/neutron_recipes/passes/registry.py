@@ -7,6 +7,7 @@ from neutron_recipes.passes.kinds import P, Repair, Step
 from neutron_recipes.passes.repairs import (
     batch_norm,
     extremes,
+    kernels,
     layout,
     partitions,
     pools,
@@ -45,6 +46,7 @@ PASSES: tuple[Repair[Any, Any] | Step[Any], ...] = (
     *unequal.PASSES,
     *weights.PASSES,
     *partitions.PASSES,
+    *kernels.PASSES,
 )
 
 

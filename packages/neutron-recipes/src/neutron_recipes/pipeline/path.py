@@ -11,6 +11,7 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
 from neutron_recipes.graph.editing import clone_graph
+from neutron_recipes.graph.layout import accept_contiguous_inputs
 from neutron_recipes.inputs.models import blame_spec_if_forward_fails, in_eval_mode
 from neutron_recipes.lowering import edge_passes
 from neutron_recipes.lowering.cortex_m.lowering import LowerToCortexM
@@ -45,7 +46,7 @@ def capture(plan: Plan, method: str, model: nn.Module, example: tuple[Any, ...])
             blame_spec_if_forward_fails(model, plan.config.input_spec_for(method), method)
             raise
     # Guards would hold calibration and training to the captured batch size.
-    return program.module(check_guards=False)
+    return accept_contiguous_inputs(program.module(check_guards=False))
 
 
 def quantize(

@@ -25,8 +25,9 @@ def _set_row(arguments: Sequence[Any]) -> Any:
     return index
 
 
-# The runtime has these, and torch does not.
+# The runtime has these, and torch does not, or cannot call them as a program does.
 _RUNTIME_ONLY: dict[str, Kernel] = {
+    "dim_order_ops::_empty_dim_order.out": lambda arguments: arguments[-1],
     "executorch_prim::et_view.default": lambda arguments: arguments[0].reshape(arguments[1]),
     "executorch_prim::et_copy_index.tensor": _set_row,
 }

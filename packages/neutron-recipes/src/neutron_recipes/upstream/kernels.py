@@ -22,6 +22,12 @@ TAKE_CHANNELS_LAST = (
     *(["constant_pad_nd"] if _RELEASE >= (1, 6) else []),
 )
 
+# Their variance is the mean square less the squared mean.
+ONE_PASS_NORMS = (
+    "group_norm",
+    *(["layer_norm", "instance_norm", "batch_norm"] if _RELEASE < (1, 6) else []),
+)
+
 PAD_CAN_CROP = _RELEASE >= (1, 6)
 CONVOLUTION_CAN_CHANGE_LAYOUT = _RELEASE >= (1, 6)
 CONVOLUTION_TAKES_VOLUMES = _RELEASE >= (1, 6)

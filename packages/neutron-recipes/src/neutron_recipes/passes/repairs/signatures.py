@@ -5,12 +5,19 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from executorch.backends.nxp.backend.neutron_target_spec import NeutronTargetNeutronC
 from torch.fx import Node
 
 from neutron_recipes.findings import Fault
 from neutron_recipes.graph.aliases import writes
-from neutron_recipes.graph.editing import add_call, add_constant, replace, shape_of
-from neutron_recipes.graph.operators import arguments, calls, set_argument
+from neutron_recipes.graph.editing import add_call, add_constant, replace, shape_of, stored_value
+from neutron_recipes.graph.operators import (
+    arguments,
+    calls,
+    operator_name,
+    set_argument,
+    short_name,
+)
 from neutron_recipes.passes import phases
 from neutron_recipes.passes.kinds import Repair, each_place, where
 from neutron_recipes.passes.repairs.batch_norm import (
@@ -103,6 +110,55 @@ def _number_as_tensor(node: Node) -> None:
     node.update_arg(1, add_constant(node, "_number", number))
 
 
+def _adds_scaled_bias(node: Node) -> bool:
+    """The fusion with a linear layer that has no bias would scale the constant in place."""
+    if node.target != aten.add.Tensor or arguments(node)["alpha"] == 1:
+        return False
+    layer, addend = node.args[0], stored_value(node.args[1])
+    is_alone = isinstance(layer, Node) and calls(layer, "linear") and len(layer.users) == 1
+    is_bias = addend is not None and addend.shape == shape_of(node)[-1:]
+    return is_alone and is_bias and arguments(node.all_input_nodes[0])["bias"] is None
+
+
+def _scale_first(node: Node) -> None:
+    scaled = add_call(node, aten.mul.Tensor, node.args[1], arguments(node)["alpha"])
+    replace(node, add_call(node, aten.add.Tensor, node.args[0], scaled))
+
+
+def _is_fused_twice(node: Node) -> bool:
+    """The quantizer fuses a layer anew for each of its activations in each `cat`."""
+    if not _is_fusable(node) or not any(map(_joins_like_activations, node.users)):
+        return False
+    activations = filter(_is_fusable, node.all_input_nodes[0].users)
+    return sum(_joins_like_activations(user) for each in activations for user in each.users) > 1
+
+
+def _is_fusable(activation: Node) -> bool:
+    if not NeutronTargetNeutronC.is_supported_fused_activation__aten(activation):
+        return False
+    layer = activation.all_input_nodes[0]
+    layer = layer.all_input_nodes[0] if is_folded_norm(layer) else layer
+    return bool(NeutronTargetNeutronC.is_fusable_conv_or_linear__aten(layer))
+
+
+def _joins_like_activations(node: Node) -> bool:
+    sources = node.all_input_nodes
+    are_alike = len({short_name(operator_name(each)) for each in sources}) == 1
+    return node.target == aten.cat.default and are_alike and all(map(_is_fusable, sources))
+
+
+def _transforms_an_inner_axis(node: Node) -> bool:
+    """Its result has another layout than its input, which the CPU kernel refuses."""
+    return calls(node, "fft_rfft") and arguments(node)["dim"] not in (-1, len(shape_of(node)) - 1)
+
+
+def _transform_the_last_axis(node: Node) -> None:
+    source, length, dim, norm = arguments(node).values()
+    rows = add_call(node, aten.transpose.int, source, dim, -1)
+    spectra = add_call(node, aten.fft_rfft.default, rows, length, -1, norm)
+    replace(node, add_call(node, aten.transpose.int, spectra, dim, -1))
+
+
 def _mixes_types(node: Node) -> bool:
     """A number takes the tensor's type, so `mask * 0.5` multiplies by True, or by 0."""
     is_arithmetic = node.target in (aten.add.Tensor, aten.sub.Tensor, aten.mul.Tensor)
@@ -173,6 +229,9 @@ PASSES = (
     unexpected("sigmoid_ after a layer", _is_fused_sigmoid_in_place, _out_of_place),
     unexpected("RReLU", _is_settled_rrelu, _as_leaky_relu),
     unexpected("a linear layer plus a number", _adds_number_to_linear, _number_as_tensor),
+    unexpected("a linear layer plus a bias with alpha", _adds_scaled_bias, _scale_first),
+    unexpected("one layer's activations that are joined twice", _is_fused_twice, keep_apart),
+    unexpected("rfft along an inner axis", _transforms_an_inner_axis, _transform_the_last_axis),
     unexpected("integers or booleans with a fraction", _mixes_types, _convert_first),
     unexpected("a split with an unused part", _splits_and_drops_a_part, _as_slices),
     unexpected("a BatchNorm that it cannot fold", _cannot_be_folded, keep_apart),
