@@ -4,14 +4,12 @@ import json
 import re
 import shlex
 from pathlib import Path
-from typing import get_args
 
 import numpy as np
 import pytest
 
-from neutron_export.accuracy_flags import OBSERVERS, as_flags
+from neutron_export.accuracy_flags import as_flags
 from neutron_export.arguments import parse_arguments
-from neutron_recipes.options.config import Observer
 
 MODEL = """\
 import torch
@@ -81,7 +79,6 @@ def test_flags_come_back_as_they_were_printed():
     flags = as_flags({"equalize": True, "keep_float": ("a.0", "b (add)")})
     arguments = parse_arguments([*LINE.split(), *shlex.split(flags)])
     assert (arguments.equalize, arguments.keep_float) == (True, ["a.0", "b (add)"])
-    assert get_args(Observer) == OBSERVERS
 
 
 @pytest.mark.parametrize(

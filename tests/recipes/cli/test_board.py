@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from neutron_export.arguments import parse_arguments
-from neutron_export.board_flags import firmware_paths, size
+from neutron_export.board_flags import firmware_paths
+from neutron_export.values import size
 from neutron_recipes import describe_program
 
 LINE = "nets.py:Gated --input-shape 1,16 --calibration samples.npy -o out.pte --no-verify"

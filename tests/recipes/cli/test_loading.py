@@ -10,7 +10,7 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from neutron_export.arguments import SWITCHES, parse_arguments
+from neutron_export.arguments import SETTINGS, parse_arguments
 from neutron_export.model import LoadedMethod, load_methods
 from neutron_export.options import make_config
 from neutron_export.weights import load_weights
@@ -208,4 +208,4 @@ def test_no_op_partitions_can_be_allowed():
 
 def test_every_switch_of_the_config_has_a_flag():
     fields = dataclasses.fields(NeutronRecipeConfig)
-    assert {each.name for each in fields if each.type is bool} == set(SWITCHES)
+    assert {each.name for each in fields if each.type is bool} <= set(SETTINGS)

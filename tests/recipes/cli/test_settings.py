@@ -14,11 +14,13 @@ import pytest
 import tomlkit
 import torch
 
-from neutron_export.arguments import build_parser, parse_arguments
-from neutron_export.settings.file import settings_text
-from neutron_export.settings.merging import merged_arguments, used_settings
-from neutron_export.settings.parser import Switch
-from neutron_recipes import NeutronRecipeConfig
+from neutron_export import values
+from neutron_export.arguments import SETTINGS, build_parser, parse_arguments
+from neutron_export.flags import add_flags, flag_of, new_parser, parse_flags
+from neutron_export.settings import merged_arguments, settings_text, used_settings
+from neutron_options import checks
+from neutron_options.option import check_fields, option, options_of
+from neutron_recipes import ConfigError, NeutronRecipeConfig
 
 SMALLEST = """
 model = "nets.py:Net"
@@ -28,18 +30,13 @@ output = "out.pte"
 """
 
 
-@dataclasses.dataclass
-class NoFields:
-    pass
-
-
 def with_file(text, line=""):
     Path("neutron.toml").write_text(text, encoding="utf-8")
     return parse_arguments(f"--config neutron.toml {line}".split())
 
 
 def settings_of(arguments):
-    return used_settings(arguments, NoFields())
+    return used_settings(arguments, SETTINGS)
 
 
 def test_an_export_is_repeated_to_the_byte_after_a_move_and_from_elsewhere(command, monkeypatch):
@@ -82,7 +79,8 @@ def test_every_flag_is_a_setting_but_those_about_the_run_itself():
     shown = set(
         re.findall(r"(?:^  |(?<=, ))(--[\w-]+)(?=,|$| [A-Z]|  )", parser.format_help(), re.M)
     )
-    saved = {flag for each in parser.settings.values() for flag in each.option_strings}
+    opposites = {f"no_{key}" for key, each in SETTINGS.items() if each.is_switch} | {"verify"}
+    saved = set(map(flag_of, {*SETTINGS, *opposites}))
     unsaved = {
         "--help",
         "--version",
@@ -101,6 +99,7 @@ def test_every_kind_of_value_comes_back_as_it_was():
     line = shlex.split("""
         nets.py:Net --input-shape 1,3,8,8 --input-shape 2:int64 --channels-last --seed 3 -o a.pte
         --mean=-1,0.1 --std 2 --hop 4 --preprocess nets.py:build --min-sqnr 20.5 --xnnpack
+        --separator tab --no-header --bgr --resize Letterbox --letterbox-fill 0
         --report a.json --report a.html --max-ram 1.5KiB --firmware deep/fw
         --weights 'odd "name" é.pt' --columns '"a,b",1' --label-column 7
         --method a --calibration samples.npy
@@ -113,39 +112,59 @@ def test_every_kind_of_value_comes_back_as_it_was():
     assert settings_of(parse_arguments(["--config", "deep/neutron.toml"])) == used
 
 
-def test_a_new_flag_is_saved_and_restored_with_no_more_code():
+def test_a_new_field_has_its_flag_key_help_and_check_with_no_more_code():
+    @dataclasses.dataclass
+    class Config:
+        polish: bool = option("polish the program")
+        rates: tuple = option("learning rates", checks.positive_numbers, "R,R")
+        table: tuple = option("tables", values.new_file, "FILE", repeated=True)
+
+    options, parser = options_of(Config), new_parser()
+    add_flags(parser, "new", options)
+    parser.add_argument("--config", type=Path)
+
     def parse(line):
-        parser = build_parser()
-        parser.add_argument("--polish", action="store_true")
-        parser.add_argument("--rates", type=float, nargs="+")
-        parser.add_argument("--table", type=Path, action="append")
-        return merged_arguments(parser, line.split())
+        return merged_arguments(parse_flags(parser, options, line.split()), options)
 
     os.mkdir("deep")
-    used = settings_of(parse("--polish --rates 1 2.5 --table t.csv"))
+    used = used_settings(parse("--polish --rates 1,2.5 --table t.csv"), options)
     Path("deep/a.toml").write_text(settings_text(used, Path("deep/a.toml"), ""))
     assert 'table = ["../t.csv"]' in Path("deep/a.toml").read_text()
-    assert settings_of(parse("--config deep/a.toml")) == used
+    assert used_settings(parse("--config deep/a.toml"), options) == used
     assert not parse("--config deep/a.toml --no-polish").polish
+    assert "polish the program" in parser.format_help()
+    with pytest.raises(ConfigError, match=r"rates: .* must be above 0"):
+        check_fields(Config(rates=[0]), Config)
+
+
+def test_a_file_that_the_first_release_saved():
+    saved = Path(__file__).with_name("settings_1.toml").read_text()
+    arguments = with_file(saved)
+    assert (arguments.mean, arguments.columns, arguments.max_ram) == ((-1, 0.1), ("a,b", "1"), 1536)
+    assert arguments.methods["b"]["train_fn"] == ("nets.py", "build")
+    again = tomlkit.parse(settings_text(settings_of(arguments), Path("neutron.toml"), "")).unwrap()
+    assert tomlkit.parse(saved).unwrap().items() <= again.items()
 
 
 def test_options_that_were_changed_after_parsing_are_saved_as_they_were_used():
     config = NeutronRecipeConfig((1, 16), remove_quant_io_ops=True, train_fn=print)
-    used = used_settings(with_file(SMALLEST), config).shared
+    used = used_settings(with_file(SMALLEST), SETTINGS, config).shared
     assert (used["remove_quant_io_ops"], used["train_fn"]) == (True, None)
 
 
 @pytest.mark.parametrize("stored", [False, True])
 def test_every_switch_is_overridden_both_ways(stored):
-    switches = [each for each in build_parser().settings.values() if isinstance(each, Switch)]
+    switches = [key for key, each in SETTINGS.items() if each.is_switch]
     assert len(switches) > 10
-    for switch in switches:
-        Path("a.toml").write_text(tomlkit.dumps({switch.dest: stored}))
-        results = [
-            getattr(merged_arguments(build_parser(), ["--config", "a.toml", *flags]), switch.dest)
-            for flags in ([], switch.option_strings[:1], switch.option_strings[1:])
-        ]
-        assert results == [stored, not switch.default, switch.default]
+    parser = build_parser()
+    for key in switches:
+        Path("a.toml").write_text(tomlkit.dumps({key: stored}))
+        opposite = flag_of(f"no_{key}".removeprefix("no_no_"))
+        lines = (["--config", "a.toml", *flags] for flags in ([], [flag_of(key)], [opposite]))
+        results = (
+            merged_arguments(parse_flags(parser, SETTINGS, line), SETTINGS) for line in lines
+        )
+        assert [getattr(each, key) for each in results] == [stored, True, False]
 
 
 def test_flags_replace_the_files_values_and_lists():
@@ -216,8 +235,9 @@ def test_files_as_people_type_them(text):
         ("working_directory = 3", "must be a path"),
         ("xnnpack = 'no'", "xnnpack: 'no' is neither true nor false"),
         ("seed = true", "seed: True is not text, a number"),
-        ("seed = 1.5", "seed: invalid literal"),
-        ("compiler = 'gcc'", "compiler: 'gcc' is not one of auto, sdk, host"),
+        ("seed = 1.5", "seed: '1.5' is not a whole number"),
+        ("seed = [1, 2]", "seed: [1, 2] is not one value"),
+        ("compiler = 'gcc'", "compiler: 'gcc' is not one of 'auto', 'sdk', 'host'"),
         ("weights = 'gone.pt'", "weights: 'gone.pt' does not exist"),
         ("max-ram = 1\nmax_ram = 2", "twice"),
         ("seed = 1\nseed = 2", "not valid TOML"),

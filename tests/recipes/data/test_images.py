@@ -61,6 +61,31 @@ def test_the_short_side_is_fitted_and_the_centre_kept():
     assert_same(rows(save("tall.png", framed.rotate(90, expand=True)), GREY), torch.ones(GREY))
 
 
+def test_stretching_keeps_the_whole_picture():
+    data = DataFiles(save("a.png", photo(40, 10)), resize="stretch")
+    assert_same(rows(data, RGB), as_tensor(photo(40, 10).resize((8, 8), Image.Resampling.BILINEAR)))
+    assert "stretched to 8x8" in describe_data(data, RGB)
+
+
+@pytest.mark.parametrize("fill", [None, 114])
+@pytest.mark.parametrize(("mode", "shape"), [("RGB", RGB), ("L", GREY), ("I;16", GREY)])
+def test_a_letterbox_keeps_the_whole_picture_and_its_proportions(mode, shape, fill):
+    white = Image.new(mode, (32, 12), 65535 if mode == "I;16" else "white")
+    expected = torch.full(shape, (fill or 0) / 255)
+    expected[:, :, 2:5] = 1
+    for image, values in ((white, expected), (white.transpose(Image.TRANSPOSE), expected.mT)):
+        data = DataFiles(save("a.png", image), resize="letterbox", letterbox_fill=fill)
+        torch.testing.assert_close(rows(data, shape), values)
+
+
+def test_bgr_order_comes_before_mean_and_std():
+    data = DataFiles(save("a.png", photo()), bgr=True, mean=[0.1, 0.2, 0.3])
+    mean = torch.tensor([0.1, 0.2, 0.3])[:, None, None]
+    assert_same(rows(data, RGB), as_tensor(photo()).flip(1) - mean)
+    with_alpha = rows(DataFiles("a.png", bgr=True), (1, 4, 8, 8))
+    assert_same(with_alpha, as_tensor(photo().convert("RGBA"))[:, [2, 1, 0, 3]])
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("size", [(37, 21), (20, 45), (5, 6), (33, 33)])
 def test_the_values_are_torchvisions(size):

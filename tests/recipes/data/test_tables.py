@@ -21,6 +21,8 @@ def with_column(name, cells, text=CLEAN):
 SAME_TABLE = {
     "clean": CLEAN,
     "tabs": CLEAN.replace(",", "\t"),
+    "aligned with spaces": CLEAN.replace(",", "   ").replace("\n", " \n  "),
+    "spaces and decimal commas": GERMAN.replace(";", " "),
     "semicolons": CLEAN.replace(",", ";"),
     "decimal commas": GERMAN,
     "tabs and decimal commas": GERMAN.replace(";", "\t"),
@@ -143,9 +145,9 @@ REFUSED = {
     "row 5, column 'ay': 'NaN' is not": CLEAN.replace(",8,", ",NaN,"),
     "row 4 has 4 cells": CLEAN.replace("5.5", "5,5"),
     "'1.000' has '.', but": GERMAN.replace(";8;", ";1.000;"),
-    "'1.234' may have a decimal mark or a thousands": "a;b;c\n1.234;5;6\n",
+    "'1.234' may be 1.234, with .*, or 1234, with": "a;b;c\n1.234;5;6\n",
     "'1.2.3' is not a number": CLEAN.replace(",8,", ",1.2.3,"),
-    "'1,234' may have a decimal mark or a thousands": "a\tb\tc\n1,234\t5\t6\n",
+    "'1,234' may be 1.234, with .*, or 1234, with": "a\tb\tc\n1,234\t5\t6\n",
     r"4 columns of values \(a, b, c, d\).*--columns": "a,b,c,d\n1,2,3,4\n",
     "not UTF-8": CLEAN.encode("utf-16"),
     "no row of numbers": "ax,ay,az\n",
@@ -162,3 +164,129 @@ def test_refused(message):
 def test_a_missing_column(options):
     with pytest.raises(CalibrationError, match=r"no column 'gx'\. It has ax, ay, az"):
         read(DataFiles(save("a.csv", "Title\n" + CLEAN), **options), (1, 2))
+
+
+SPECTRA = "0.9,1.1,1\n1.2,0.8,0.95\n1,1.05,0.7\n"
+COUNTS = "512,300,127\n7,901,45\n88,3,640\n"
+# Each is a first row, and the samples below it.
+HEADERS_OF_NUMBERS = {
+    "wavelengths": ("400,450,500", SPECTRA),
+    "uneven wavelengths": ("410.5,435,461", SPECTRA),
+    "sensors' numbers": ("205,17,101", SPECTRA),
+    "wavelengths among the counts": ("400,450,500", COUNTS),
+    "pandas over integers": ("0,1,2", COUNTS),
+    "counted from 1": ("1,2,3", COUNTS),
+    "pandas over two columns": ("0,1", "5,-3\n2,-7\n"),
+    "a long axis": (
+        "410,435,460,485,510,560",
+        "500,300,700,420,600,380\n450,610,330,480,390,520\n",
+    ),
+}
+
+
+def parsed(text):
+    return [[float(cell) for cell in line.split(",")] for line in text.split()]
+
+
+@pytest.mark.parametrize("title", ["", "Run 7\n"])
+@pytest.mark.parametrize("form", HEADERS_OF_NUMBERS)
+def test_a_first_row_that_is_unlike_the_rest_is_asked_about(form, title):
+    first, body = HEADERS_OF_NUMBERS[form]
+    path, shape = save("a.csv", f"{title}{first}\n{body}"), (1, first.count(",") + 1)
+    with pytest.raises(
+        CalibrationError, match=r"a header, with --header.*sample, with --no-header"
+    ):
+        read(path, shape)
+    assert_same(rows(DataFiles(path, header=True), shape), parsed(body))
+    assert_same(rows(DataFiles(path, header=False), shape), parsed(f"{first}\n{body}"))
+
+
+@pytest.mark.parametrize(
+    ("name", "cells"), [("", "012"), ("label", "101"), ("class", "aba"), ("time", "123")]
+)
+def test_a_name_among_the_numbers_leaves_no_doubt(name, cells):
+    table = with_column(name, cells, f"400,450,500\n{SPECTRA}")
+    assert_same(rows(save("a.csv", table), (1, 3)), parsed(SPECTRA))
+
+
+@pytest.mark.parametrize(
+    "text", [COUNTS, SPECTRA, "1,2,3\n4,5,6\n", "0,1,2\n3,4,5\n6,7,8\n", f"0,0,0\n{COUNTS}"]
+)
+def test_a_first_row_that_is_like_the_rest_is_a_sample(text):
+    assert_same(rows(save("a.csv", text), (1, 3)), parsed(text))
+
+
+def test_values_that_equal_a_counting_header_are_kept():
+    data = DataFiles(save("a.csv", "0,1\n5,3\n0,1\n2,7\n"), header=True)
+    assert_same(rows(data, (1, 2)), [[5, 3], [0, 1], [2, 7]])
+
+
+@pytest.mark.parametrize(
+    "top", ["", "Counts\n", "Run 7 of the left wrist\n", "a b c\n", "# a b c\n"]
+)
+def test_spaces_between_the_cells(top):
+    assert_same(rows(save("a.csv", top + COUNTS.replace(",", " ")), (1, 3)), parsed(COUNTS))
+
+
+# The text, and the options and values of each reading.
+TWO_WAYS = [
+    (
+        "Level\n512,300\n7,25\n",
+        {"decimal": ","},
+        [512.3, 7.25],
+        {"separator": ","},
+        [512, 300, 7, 25],
+    ),
+    ("1,05\n2,5\n", {"decimal": ","}, [1.05, 2.5], {"separator": ","}, [1, 5, 2, 5]),
+    (
+        "1 234,5\n2 000,5\n",
+        {"separator": ";"},
+        [1234.5, 2000.5],
+        {"separator": " "},
+        [1, 234.5, 2, 0.5],
+    ),
+    ("a;b\n1.234;5\n", {"decimal": "."}, [1.234, 5], {"decimal": ","}, [1234, 5]),
+    ("a\tb\n1,234\t5\n", {"decimal": ","}, [1.234, 5], {"decimal": "."}, [1234, 5]),
+]
+
+
+@pytest.mark.parametrize(("text", "one", "values", "other", "other_values"), TWO_WAYS)
+def test_both_readings_are_named_with_their_options(text, one, values, other, other_values):
+    with pytest.raises(CalibrationError) as refusal:
+        read(save("a.csv", text), (1, 1, 2))
+    for options, expected in ((one, values), (other, other_values)):
+        [(name, value)] = options.items()
+        assert f"--{name} {value!r} ({name}={value!r} of DataFiles)" in str(refusal.value)
+        shape = (1, 1) if len(expected) == 2 and "a" not in text else (1, 2)
+        assert_same(rows(DataFiles("a.csv", **options), shape).flatten(), expected)
+
+
+def test_a_mark_in_a_cell_of_text_is_no_separator():
+    text = "1,2,a;b\n3,4,c;d\n"
+    assert_same(rows(save("a.csv", f"x,y,label\n{text}"), (1, 2)), [[1, 2], [3, 4]])
+    with pytest.raises(
+        CalibrationError, match=r"split at ';', with --separator ';'.* split at ','"
+    ):
+        read(save("a.csv", text), (1, 2))
+
+
+def test_rows_that_are_passed_over_are_counted():
+    text = "Run 7\n\n" + CLEAN + "# pause\nax,ay,az\n1,2,3\nTotal,1,2\n"
+    assert describe_data(save("a.csv", text), (1, 3, 2)).endswith(
+        "; 6 rows passed over (1 above the values, 1 empty, 1 with a comment, "
+        "1 with the header again, 1 with a total, 1 in no window)"
+    )
+
+
+def test_a_label_in_two_unicode_spellings_is_one_class():
+    words = ["caf\xe9", "cafe\u0301", "tea", "CAFE\u0301"]
+    assert labels(save("a.csv", with_column("label", words)), (1, 3)) == [0, 0, 1, 0]
+
+
+def test_the_number_of_a_class_wins_over_its_name():
+    table = with_column("class_name", "baca", with_column("class_id", "0212"))
+    assert labels(save("a.csv", table), (1, 3)) == [0, 2, 1, 2]
+    with pytest.raises(CalibrationError, match=r"class_name \(b, a, c\) or target.*--label-column"):
+        labels(
+            save("a.csv", with_column("class_name", "baca", with_column("target", "0011"))), (1, 3)
+        )

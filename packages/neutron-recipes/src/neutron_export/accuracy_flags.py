@@ -6,74 +6,53 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from neutron_export import values
+from neutron_export.flags import flag_of, per_method
 from neutron_export.recipe_names import RECIPES
+from neutron_options import checks
+from neutron_options.option import Option
 
-OBSERVERS = ("histogram", "minmax", "percentile", "mse")
 # The config's fields, which have flags of the same names.
 REMEDIES = ("observer", "equalize", "correct_bias", "keep_float")
 # The arguments of `tune`, likewise.
 TARGETS = ("max_accuracy_drop", "min_agreement", "min_sqnr")
-PER_METHOD = ("keep_float", "metric", "max_accuracy_drop", "min_agreement")
-
-
-def add_accuracy_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("accuracy").add_argument
-    add(
-        "--max-accuracy-drop",
-        metavar="POINTS",
-        type=not_negative,
-        help="fail if int8 loses more percentage points of accuracy, or more of --metric",
-    )
-    add(
-        "--min-agreement",
-        metavar="PERCENT",
-        type=percent,
-        help="fail if the program picks the float model's class less often",
-    )
-    add(
-        "--metric",
-        metavar="FILE:NAME",
-        type=values.reference,
-        help="a function of (outputs, labels) to use in place of accuracy; higher is better",
-    )
-    add(
-        "--tune",
-        action="store_true",
-        help="search for the cheapest --observer, --equalize, --correct-bias and --keep-float that "
-        "meet those checks and --min-sqnr",
-    )
-    add("--max-seconds", metavar="S", type=not_negative, help="end that search after this time")
-    add(
-        "--observer",
-        choices=OBSERVERS,
-        default=OBSERVERS[0],
-        type=str.lower,
-        metavar="NAME",
-        help=f"how ranges are chosen: {', '.join(OBSERVERS)} (default: the first)",
-    )
-    add(
-        "--keep-float",
-        metavar="LAYER",
-        action="append",
-        help="keep a module path or pattern, such as 'head.*', float on the CPU; may be repeated",
-    )
+ACCURACY_OPTIONS = {
+    "min_sqnr": Option("fail if an output's SQNR is lower", checks.number, "DB"),
+    "max_accuracy_drop": per_method(
+        "fail if int8 loses more percentage points of accuracy, or more of --metric",
+        values.not_negative,
+        "POINTS",
+    ),
+    "min_agreement": per_method(
+        "fail if the program picks the float model's class less often", values.percent, "PERCENT"
+    ),
+    "metric": per_method(
+        "a function of (outputs, labels) to use in place of accuracy; higher is better",
+        checks.function,
+    ),
+    "tune": Option("search for the cheapest remedies that pass those checks"),
+    "max_seconds": Option("end that search after this time", values.not_negative, "S"),
+    "verify_data": per_method(
+        "the samples to check on, in place of those of --calibration", values.existing_path, "PATH"
+    ),
+    "no_verify": Option("do not check the accuracy"),
+}
 
 
 def accuracy_conflicts(arguments: argparse.Namespace) -> Iterator[str]:
     given = [
-        name for name in REMEDIES if getattr(arguments, name) not in (None, False, [], OBSERVERS[0])
+        name for name in REMEDIES if (getattr(arguments, name) or None) not in (None, "histogram")
     ]
     for name in ("max_accuracy_drop", "min_agreement", "metric"):
         if getattr(arguments, name) is not None:
             if arguments.no_verify:
-                yield f"--no-verify does not go with {_flag(name)}"
+                yield f"--no-verify does not go with {flag_of(name)}"
             if not (arguments.calibration or arguments.verify_data):
-                yield f"{_flag(name)} needs real samples: pass --verify-data"
+                yield f"{flag_of(name)} needs real samples: pass --verify-data"
     for name in (*given, *(["tune"] if arguments.tune else [])):
         if arguments.keep_old_bytes:
-            yield f"{_flag(name)} would change the bytes that --keep-old-bytes keeps"
+            yield f"{flag_of(name)} would change the bytes that --keep-old-bytes keeps"
         if RECIPES[arguments.recipe].is_qat and name != "keep_float":
-            yield f"{_flag(name)} needs a PTQ recipe, not {arguments.recipe}"
+            yield f"{flag_of(name)} needs a PTQ recipe, not {arguments.recipe}"
     if "observer" in given and arguments.quantizer_fn:
         yield "--observer does not go with --quantizer-fn, whose observers are kept"
     if arguments.tune:
@@ -92,21 +71,5 @@ def as_flags(options: Mapping[str, Any]) -> str:
     words: list[str] = []
     for name, value in options.items():
         for each in value if isinstance(value, tuple) else [value]:
-            words += [_flag(name)] if each is True else [_flag(name), each]
+            words += [flag_of(name)] if each is True else [flag_of(name), each]
     return shlex.join(words)
-
-
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
-def not_negative(text: str) -> float:
-    if (value := values.finite_number(text.strip().removesuffix("%"))) < 0:
-        raise argparse.ArgumentTypeError(f"{text!r} is below 0")
-    return value
-
-
-def percent(text: str) -> float:
-    if (value := not_negative(text)) > 100 or 0 < value <= 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not in percent, such as 95")
-    return value

@@ -1,292 +1,136 @@
 """The command's arguments, and every check of them that needs no torch."""
 
 import argparse
-import importlib.metadata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from neutron_export import values
-from neutron_export.accuracy_flags import PER_METHOD, accuracy_conflicts, add_accuracy_flags
-from neutron_export.board_flags import add_board_flags, board_conflicts
-from neutron_export.command import EXIT_STATUSES
-from neutron_export.method_flags import StartMethod, by_method, method_problems
+from neutron_export.accuracy_flags import ACCURACY_OPTIONS, accuracy_conflicts
+from neutron_export.board_flags import BOARD_OPTIONS, board_conflicts
+from neutron_export.flags import (
+    DATA_OPTIONS,
+    add_flags,
+    by_method,
+    flag_of,
+    method_problems,
+    new_parser,
+    parse_flags,
+    per_method,
+)
 from neutron_export.overwriting import output_problems
 from neutron_export.recipe_names import DEFAULT_PTQ, DEFAULT_QAT, RECIPES
-from neutron_export.settings.file import SettingsError
-from neutron_export.settings.merging import merged_arguments
-from neutron_export.settings.parser import SettingsParser
-from neutron_export.settings.paths import working_in
+from neutron_export.settings import merged_arguments
+from neutron_options import checks
+from neutron_options.option import Option, options_of
+from neutron_options.recipe import RecipeOptions
 
-# Config field: (default, help). The flag is the field's name, after `--no-` if it is on by default.
-SWITCHES = {
-    "remove_quant_io_ops": (False, "make the inputs and outputs int8"),
-    "use_quant_state_dict": (True, "hide the weights from the partitioner's search for no-ops"),
-    "use_neutron_for_format_conversion": (True, "transpose between NCHW and NHWC on the CPU"),
-    "fetch_constants_to_sram": (False, "have the NPU prefetch weights from flash"),
-    "dump_kernel_selection_code": (False, "write _kernel_selection.c to the working directory"),
-    "keep_old_bytes": (False, "give the old pipeline's bytes, and only warn where they are wrong"),
-    "npu_rewrites": (False, "turn operators into equal ones that the NPU takes"),
-    "use_profiling": (False, "compile with profiling, and write an .etrecord beside the output"),
-    "equalize": (False, "even out the channels between layers, for accuracy"),
-    "accuracy_guard": (True, "only warn of a loss of accuracy, and neither mend nor refuse it"),
-    "correct_bias": (False, "take the mean error of each layer's weights out of its bias"),
+_MODEL = {
+    "model": per_method(
+        "file.py:name or package.module:name of an nn.Module, a class or a factory; or a .pt2 file",
+        values.model,
+        "MODEL",
+    ),
+    "weights": per_method(
+        "a state dict or a checkpoint from torch.save, or a .safetensors file",
+        values.existing_file,
+        "FILE",
+    ),
+    "weights_key": per_method("which of its sets of weights, such as ema", str, "KEY"),
+    "input_shape": per_method(
+        "such as 1,3,32,32, or 1,8:int64; once for each input. A .pt2 file has its own",
+        values.input_shape,
+        "SHAPE",
+        repeated=True,
+    ),
+    "channels_last": per_method("make 4D inputs and weights NHWC"),
+    "seed": Option("for torch's random numbers; 0 by default", checks.whole(), "N", 0),
 }
-# Field of DataFiles: (type, metavar, help). The flag is the field's name.
-DATA_OPTIONS: dict[str, tuple[Callable[[str], object], str, str]] = {
-    "mean": (values.numbers, "M", "subtract this: one value, or one for each channel, as in 1,2,3"),
-    "std": (values.positive_numbers, "S", "then divide by this. Images are 0..1 before both"),
-    "columns": (values.names, "A,B", "the columns of a table that the model takes, in its order"),
-    "label_column": (str, "NAME", "the column of a table that holds the labels"),
-    "hop": (values.count, "N", "rows or frames from one window to the next (default: its length)"),
-    "arrays": (values.names, "A,B", "the arrays of a .npz or .pt file that the model takes"),
-    "preprocess": (values.reference, "FILE:NAME", "a function from a file's path to its samples"),
+_EXPORT = {
+    "calibration": per_method(
+        "real samples: an image, a CSV or TSV table, a WAV or FLAC recording, a .npy, .npz, .pt or "
+        "raw .bin file, or a folder of these",
+        values.existing_path,
+        "PATH",
+    ),
+    "recipe": Option(
+        f"{', '.join(RECIPES)} (default: the first, or the third with --train-fn)",
+        checks.one_of(*RECIPES),
+        "NAME",
+    ),
+    **{option.key or field: option for field, option in options_of(RecipeOptions).items()},
+    "xnnpack": Option("give XNNPACK the operators that Neutron leaves"),
+    "allow_no_op_partitions": Option("delegate partitions that compute nothing"),
 }
-# After `--method`, these are for that method alone.
-_PER_METHOD = (
-    *("model", "weights", "weights_key", "input_shape", "channels_last"),
-    *("calibration", "verify_data", "train_fn", *DATA_OPTIONS, *PER_METHOD),
-)
+_RESULTS = {
+    "output": Option("the .pte file; written only on success", values.new_file, "FILE"),
+    "report": Option(
+        "write a .json or .html report, even if a check fails",
+        values.report_file,
+        "FILE",
+        repeated=True,
+    ),
+    "explain": Option("print every partition and CPU operator in full"),
+    "require_npu": Option("fail if the CPU does more than convert to and from int8"),
+}
+_GROUPS = {
+    "model": _MODEL,
+    "quantization and lowering": _EXPORT,
+    "reading --calibration and --verify-data": DATA_OPTIONS,
+    "results": _RESULTS,
+    "accuracy": ACCURACY_OPTIONS,
+    "firmware and memory": BOARD_OPTIONS,
+}
+SETTINGS = {key: option for group in _GROUPS.values() for key, option in group.items()}
+# These are about the run itself, so they are no keys of the settings file.
+_RUN = {
+    "method": Option(
+        "export this method of MODEL, or another model under this name. The weights, shapes, data "
+        "and --train-fn that follow it are its own",
+        values.method,
+        "NAME[=MODEL]",
+        repeated=True,
+    ),
+    "config": Option(
+        "take the settings of this TOML file; flags win", values.existing_file, "FILE"
+    ),
+    "unset": Option("ignore one key of that file", str, "KEY", repeated=True),
+    "save_config": Option("write the settings that this export used", values.new_file, "FILE"),
+}
 
 
 def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     """The arguments' paths start from their `working_directory`."""
     parser = build_parser()
     try:
-        arguments = merged_arguments(parser, argv)
-        methods = by_method(arguments).values()
+        arguments = merged_arguments(parse_flags(parser, SETTINGS, argv), SETTINGS)
         if not arguments.output:
             parser.error("the following arguments are required: -o/--output")
-        trains = any(each.train_fn for each in methods)
+        trains = any(each.train_fn for each in by_method(arguments).values())
         arguments.recipe = arguments.recipe or (DEFAULT_QAT if trains else DEFAULT_PTQ)
         arguments.etrecord = None
         if arguments.use_profiling:
             arguments.etrecord = arguments.output.with_suffix(".etrecord")
         for problem in (*method_problems(arguments, _conflicts), *board_conflicts(arguments)):
             parser.error(problem)
-        with working_in(arguments.working_directory):
-            for problem in output_problems(arguments):
-                parser.error(problem)
+        for problem in output_problems(arguments):
+            parser.error(problem)
     # The first two come from a path that is too long, unreadable or a loop of links.
-    except (OSError, RuntimeError, SettingsError) as error:
+    except (OSError, RuntimeError, ValueError) as error:
         parser.error(str(error))
     return arguments
 
 
-def build_parser() -> SettingsParser:
-    parser = SettingsParser(
-        per_method=_PER_METHOD,
+def build_parser() -> argparse.ArgumentParser:
+    parser = new_parser(
         prog="neutron-export",
         usage="%(prog)s MODEL --input-shape SHAPE --calibration PATH -o FILE [options]\n"
         "       %(prog)s --config FILE [options]",
         description="Export a PyTorch model for NXP's Neutron NPU, say what stayed on the CPU and "
         "why, and check the accuracy on the host.",
-        epilog=EXIT_STATUSES,
-        allow_abbrev=False,
     )
-    add_general_flags(parser)
-    _add_settings_file(parser)
-    _add_model(parser)
-    _add_quantization(parser)
-    add_data_flags(parser, "reading --calibration and --verify-data")
-    _add_lowering(parser)
-    _add_results(parser)
-    add_accuracy_flags(parser)
-    add_board_flags(parser)
+    for title, options in (_GROUPS | {"methods and the settings file": _RUN}).items():
+        add_flags(parser, title, options)
     return parser
-
-
-def add_general_flags(parser: SettingsParser) -> None:
-    version = importlib.metadata.version("neutron-recipes")
-    parser.add_argument("--version", action="version", version=f"%(prog)s {version}")
-    parser.add_argument(
-        "-v",
-        "--verbose",
-        action="store_true",
-        saved=False,
-        help="show torch's warnings, and tracebacks",
-    )
-
-
-def _add_settings_file(parser: SettingsParser) -> None:
-    add = parser.add_argument_group("settings file").add_argument
-    add(
-        "--config",
-        metavar="FILE",
-        type=values.existing_file,
-        saved=False,
-        help="take the settings of this TOML file; flags override them",
-    )
-    add(
-        "--unset",
-        metavar="KEY",
-        action="append",
-        default=[],
-        saved=False,
-        help="ignore one key of that file; may be repeated",
-    )
-    add(
-        "--save-config",
-        metavar="FILE",
-        type=values.new_file,
-        saved=False,
-        help="write the settings that this export used, for --config",
-    )
-
-
-def _add_model(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("model").add_argument
-    add(
-        "model",
-        metavar="MODEL",
-        type=values.model,
-        nargs="?",
-        help="file.py:name or package.module:name of an nn.Module, a class or a factory; or a .pt2 "
-        "file",
-    )
-    add(
-        "--method",
-        metavar="NAME[=MODEL]",
-        action=StartMethod,
-        help="export this method of MODEL, or another model under this name; may be repeated. The "
-        "weights, shapes, data and --train-fn that follow it are its own",
-    )
-    add(
-        "--weights",
-        metavar="FILE",
-        type=values.existing_file,
-        help="a state dict or a checkpoint from torch.save, or a .safetensors file",
-    )
-    add("--weights-key", metavar="KEY", help="which of a checkpoint's sets of weights, such as ema")
-    add(
-        "--input-shape",
-        metavar="SHAPE",
-        type=values.input_shape,
-        action="append",
-        help="such as 1,3,32,32, or 1,8:int64; once for each input. A .pt2 file has its own",
-    )
-    add("--channels-last", action="store_true", help="give 4D inputs and weights the NHWC layout")
-    add("--seed", type=int, default=0, metavar="N", help="for torch's random numbers (default: 0)")
-
-
-def _add_quantization(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("quantization")
-    group.add_argument(
-        "--recipe",
-        choices=tuple(RECIPES),
-        metavar="NAME",
-        help=f"{', '.join(RECIPES)} (default: the first, or the third with --train-fn)",
-    )
-    group.add_argument(
-        "--calibration",
-        metavar="PATH",
-        type=values.existing_path,
-        help="real samples: an image, a CSV or TSV table, a WAV or FLAC recording, a .npy, .npz, "
-        ".pt or raw .bin file, or a folder of these",
-    )
-    group.add_argument(
-        "--random-calibration",
-        action="store_true",
-        help="calibrate on noise, to try an export; the accuracy will be poor",
-    )
-    group.add_argument(
-        "--train-fn",
-        metavar="FILE:NAME",
-        type=values.reference,
-        help="for QAT: a function that trains the model that it is given, in place of calibration",
-    )
-    group.add_argument(
-        "--quantizer-fn",
-        metavar="FILE:NAME",
-        type=values.reference,
-        help="a function that returns a quantizer to use in place of NeutronQuantizer",
-    )
-
-
-def add_data_flags(parser: argparse.ArgumentParser, title: str) -> None:
-    add = parser.add_argument_group(title).add_argument
-    for field, (kind, metavar, description) in DATA_OPTIONS.items():
-        add(flag_of(field), type=kind, metavar=metavar, help=description)
-
-
-def flag_of(field: str) -> str:
-    return "--" + field.replace("_", "-")
-
-
-def _add_lowering(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("lowering").add_argument
-    add("--target", default="imxrt700", metavar="CHIP", help="default: %(default)s")
-    add(
-        "--compiler",
-        choices=("auto", "sdk", "host"),
-        help="sdk for a board program, host for a host program (default: NEUTRON_COMPILER, or "
-        "auto, which takes the SDK if it is installed)",
-    )
-    add(
-        "--exclude",
-        metavar="OPERATOR",
-        action="append",
-        help="keep an operator, such as aten::convolution, on the CPU; may be repeated",
-    )
-    add(
-        "--cpu-kernels",
-        choices=("portable", "cortex-m"),
-        default="portable",
-        help="cortex-m for int8 CMSIS-NN kernels on the CPU (default: %(default)s)",
-    )
-    add(
-        "--own-kernels",
-        metavar="KERNEL",
-        action="append",
-        help="a kernel, such as aten::sort, that your firmware adds; may be repeated",
-    )
-    add("--xnnpack", action="store_true", help="give XNNPACK the operators that Neutron leaves")
-    add(
-        "--allow-no-op-partitions",
-        action="store_true",
-        help="delegate partitions that compute nothing",
-    )
-    add("--intermediates-dir", metavar="DIR", help="keep each partition's TFLite files here")
-    for field, (default, description) in SWITCHES.items():
-        flag = flag_of(f"no_{field}" if default else field)
-        add(flag, dest=field, action="store_false" if default else "store_true", help=description)
-
-
-def _add_results(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("results and checks").add_argument
-    add(
-        "-o",
-        "--output",
-        metavar="FILE",
-        type=values.new_file,
-        help="the .pte file; written only on success",
-    )
-    add(
-        "--report",
-        metavar="FILE",
-        type=values.report_file,
-        action="append",
-        default=[],
-        help="write a .json or .html report, even if a check fails; may be repeated",
-    )
-    add("--explain", action="store_true", help="print every partition and CPU operator in full")
-    add(
-        "--require-npu",
-        action="store_true",
-        help="fail if the CPU does more than quantize the inputs and dequantize the outputs",
-    )
-    add(
-        "--min-sqnr",
-        metavar="DB",
-        type=values.finite_number,
-        help="fail if an output's SQNR against the float model is lower",
-    )
-    add(
-        "--verify-data",
-        metavar="PATH",
-        type=values.existing_path,
-        help="the samples to check the accuracy on (default: those of --calibration)",
-    )
-    add("--no-verify", action="store_true", help="do not check the accuracy")
 
 
 def _conflicts(arguments: argparse.Namespace) -> Iterator[str]:

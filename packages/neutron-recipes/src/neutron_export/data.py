@@ -4,9 +4,9 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from neutron_export.arguments import DATA_OPTIONS
+from neutron_export.flags import DATA_OPTIONS
 from neutron_export.model import LoadedMethod
-from neutron_export.user_code import load_object
+from neutron_export.user_code import loaded
 from neutron_recipes import DataFiles, describe_data
 from neutron_recipes.accuracy.verify import float_method
 from neutron_recipes.inputs.models import check_model
@@ -21,9 +21,7 @@ def open_data(path: Path | None, arguments: Namespace) -> Path | DataFiles | Non
     options = data_options(arguments)
     if path is None or not options:
         return path
-    if arguments.preprocess:
-        options["preprocess"] = load_object(arguments.preprocess)
-    return DataFiles(path, **options)
+    return DataFiles(path, **{name: loaded(value) for name, value in options.items()})
 
 
 def read_through(method: LoadedMethod) -> list[str]:

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 from torch.export import ExportedProgram
 
-from neutron_export.method_flags import by_method
+from neutron_export.flags import by_method
 from neutron_export.user_code import blaming, load_object
 from neutron_export.values import Reference
 from neutron_export.weights import load_weights

@@ -1,6 +1,7 @@
 """Turns the arguments into a recipe's config."""
 
 import dataclasses
+import functools
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,38 +9,25 @@ from typing import Any
 from executorch.backends.nxp.backend.custom_delegation_options import CustomDelegationOptions
 from executorch.export import RecipeType
 
-from neutron_export.arguments import SWITCHES
 from neutron_export.console import Console
 from neutron_export.data import open_data
 from neutron_export.model import LoadedMethod
-from neutron_export.user_code import load_object
+from neutron_export.user_code import loaded
+from neutron_options.option import options_of
+from neutron_options.recipe import RecipeOptions
 from neutron_recipes import NeutronRecipeConfig
 
 
 def make_config(arguments: Namespace, methods: Sequence[LoadedMethod]) -> NeutronRecipeConfig:
-    options: dict[str, Any] = {field: getattr(arguments, field) for field in SWITCHES}
-    if arguments.compiler:
-        options["compiler"] = arguments.compiler
-    if not arguments.keep_old_bytes:
-        del options["keep_old_bytes"]  # Its default comes from the environment.
+    options: dict[str, Any] = {}
+    for field, option in options_of(RecipeOptions).items():
+        value = functools.partial(_value, option.key or field)
+        options[field] = _by_method(methods, value) if option.per_method else value(methods[0])
     if any(method.arguments.calibration for method in methods):
         options["calibration_data"] = _by_method(methods, _calibration_data)
     if arguments.allow_no_op_partitions:
         options["custom_delegation_options"] = CustomDelegationOptions(allow_no_op_partitions=True)
-    return NeutronRecipeConfig(
-        _by_method(methods, lambda method: method.specs),
-        target=arguments.target,
-        operators_not_to_delegate=arguments.exclude,
-        cpu_kernels=arguments.cpu_kernels,
-        intermediates_dir=arguments.intermediates_dir,
-        get_quantizer_fn=arguments.quantizer_fn and load_object(arguments.quantizer_fn),
-        train_fn=_by_method(methods, _train_fn),
-        observer=arguments.observer,
-        random_calibration=arguments.random_calibration,
-        own_kernels=arguments.own_kernels,
-        keep_float=_by_method(methods, _float_layers),
-        **options,
-    )
+    return NeutronRecipeConfig(_by_method(methods, lambda method: method.specs), **options)
 
 
 def _by_method(methods: Sequence[LoadedMethod], value: Callable[[LoadedMethod], Any]) -> Any:
@@ -49,12 +37,11 @@ def _by_method(methods: Sequence[LoadedMethod], value: Callable[[LoadedMethod], 
     return values
 
 
-def _train_fn(method: LoadedMethod) -> Any:
-    return method.arguments.train_fn and load_object(method.arguments.train_fn)
-
-
-def _float_layers(method: LoadedMethod) -> list[str]:
-    return [name.strip() for each in method.arguments.keep_float or () for name in each.split(",")]
+def _value(key: str, method: LoadedMethod) -> Any:
+    value = getattr(method.arguments, key)
+    if key == "keep_float":
+        return [name.strip() for each in value for name in each.split(",")]
+    return loaded(value)
 
 
 def _calibration_data(method: LoadedMethod) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from neutron_export.board_flags import firmware_paths
-from neutron_export.method_flags import by_method
+from neutron_export.flags import by_method
 from neutron_export.values import Reference
 
 # Any other ending may be somebody's name for a program.
@@ -20,8 +20,12 @@ _OTHER_FORMATS = {
 
 def output_problems(arguments: Namespace) -> Iterator[str]:
     methods = by_method(arguments).values()
+    home = arguments.working_directory
+    home = Path() if home.samefile(Path.cwd()) else home
     data = [path for each in methods for path in (each.calibration, each.verify_data) if path]
-    inputs = [path for each in methods for path in (each.weights, *_code_files(each)) if path]
+    inputs = [
+        home / path for each in methods for path in (each.weights, *_code_files(each)) if path
+    ]
     saved, read = arguments.save_config, arguments.config
     # A settings file may be brought up to date.
     if read and not (saved and saved.resolve() == read.resolve()):
@@ -29,9 +33,9 @@ def output_problems(arguments: Namespace) -> Iterator[str]:
     named = filter(None, (arguments.output, arguments.etrecord, *arguments.report, saved))
     files = [*named, *firmware_paths(arguments)]
     if arguments.dump_kernel_selection_code:
-        files.append(Path("_kernel_selection.c"))
+        files.append(home / "_kernel_selection.c")
     folders = filter(None, [arguments.intermediates_dir])
-    scratch = [Path(folder, "partition.tflite") for folder in folders]
+    scratch = [Path(home, folder, "partition.tflite") for folder in folders]
     yield from overwriting_problems(files, inputs, data, scratch)
     for path in (arguments.output, arguments.output.resolve()):
         if path.suffix.lower() in _OTHER_FORMATS:

@@ -4,9 +4,9 @@ from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
 
+from neutron_export.arguments import SETTINGS
 from neutron_export.data import data_options
-from neutron_export.settings.file import settings_text
-from neutron_export.settings.merging import used_settings
+from neutron_export.settings import settings_text, used_settings
 from neutron_export.values import Reference
 from neutron_recipes import NeutronRecipeConfig, Report
 from neutron_recipes.outputs.hashes import hash_path
@@ -39,7 +39,7 @@ def input_hashes(arguments: Namespace) -> dict[str, str]:
 
 
 def settings_file(arguments: Namespace, config: NeutronRecipeConfig, report: Report) -> str:
-    used = used_settings(arguments, config)
+    used = used_settings(arguments, SETTINGS, config)
     # Not "auto", which would give other bytes on a machine with or without the SDK.
     used.shared["compiler"] = report.compiler or used.shared["compiler"]
     versions = ", ".join(f"{name} {each}" for name, each in report.versions.items() if each)

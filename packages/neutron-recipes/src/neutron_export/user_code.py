@@ -18,6 +18,11 @@ from neutron_export.values import Reference
 from neutron_recipes import ModelError
 
 
+def loaded(value: Any) -> Any:
+    """An option's value, as the library takes it."""
+    return load_object(value) if isinstance(value, Reference) else value
+
+
 def load_object(reference: Reference) -> Any:
     with blaming(f"Importing {reference.location}"):
         if reference.is_file:

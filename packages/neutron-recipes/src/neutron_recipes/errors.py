@@ -1,16 +1,8 @@
 """The package's errors. Each is a `NeutronError` and the built-in type a caller would expect."""
 
-
-class NeutronError(Exception):
-    """Base class of the errors that this package raises itself."""
-
-
-class ConfigError(NeutronError, ValueError):
-    """An option has a value that cannot work."""
-
-
-class ConfigTypeError(NeutronError, TypeError):
-    """An option or argument has the wrong type."""
+from neutron_options.errors import ConfigError as ConfigError
+from neutron_options.errors import ConfigTypeError as ConfigTypeError
+from neutron_options.errors import NeutronError as NeutronError
 
 
 class MissingConfigError(ConfigTypeError, KeyError):

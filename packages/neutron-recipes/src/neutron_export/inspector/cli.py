@@ -5,15 +5,50 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from neutron_export import values
-from neutron_export.arguments import DATA_OPTIONS, add_data_flags, add_general_flags, flag_of
-from neutron_export.board_flags import add_board_flags, board_conflicts, firmware_paths
-from neutron_export.command import EXIT_STATUSES, run_command
+from neutron_export.board_flags import BOARD_OPTIONS, board_conflicts, firmware_paths
+from neutron_export.command import run_command
 from neutron_export.console import Console
-from neutron_export.method_flags import StartMethod, by_method, method_problems
+from neutron_export.flags import (
+    DATA_OPTIONS,
+    add_flags,
+    by_method,
+    defaults,
+    flag_of,
+    method_problems,
+    new_parser,
+    parse_flags,
+    per_method,
+)
 from neutron_export.overwriting import overwriting_problems
-from neutron_export.settings.parser import SettingsParser
+from neutron_options.option import Option
 
 _NAME = "neutron-inspect"
+_GROUPS = {
+    "programs": {
+        "programs": Option(
+            "one program, or two; the checks and --firmware are for the last",
+            values.existing_file,
+            "PROGRAM.pte",
+            repeated=True,
+        ),
+        "json": Option("print JSON"),
+    },
+    "firmware and memory": BOARD_OPTIONS,
+    "the self-test": {
+        "samples": per_method(
+            "real samples, as the float model takes them; not for a board program",
+            values.existing_path,
+            "PATH",
+        ),
+        "method": Option(
+            "the flags for samples that follow are for this method alone",
+            values.method,
+            "NAME",
+            repeated=True,
+        ),
+    },
+    "reading --samples": DATA_OPTIONS,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -23,12 +58,21 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
-    parser = _parser()
+    parser = new_parser(
+        prog=_NAME,
+        usage="%(prog)s PROGRAM.pte [OTHER.pte] [options]",
+        description="Describe a saved ExecuTorch program: its methods, inputs and outputs, "
+        "partitions, kernels and memory. With two, show what changed from the first to the second.",
+    )
+    options: dict[str, Option] = {}
+    for title, group in _GROUPS.items():
+        add_flags(parser, title, group)
+        options |= group
     try:
-        defaults = vars(parser.parse_intermixed_args(argv))
-        arguments = argparse.Namespace(
-            **defaults | parser.given.shared, methods=parser.given.methods
-        )
+        given = parse_flags(parser, options, argv)
+        arguments = argparse.Namespace(**defaults(options) | given.shared, methods=given.methods)
+        if not arguments.programs:
+            parser.error("the following arguments are required: PROGRAM.pte")
         data = [each.samples for each in by_method(arguments).values() if each.samples]
         for problem in (
             *board_conflicts(arguments),
@@ -39,45 +83,6 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     except (OSError, RuntimeError) as error:
         parser.error(str(error))
     return arguments
-
-
-def _parser() -> SettingsParser:
-    parser = SettingsParser(
-        per_method={"samples", *DATA_OPTIONS},
-        prog=_NAME,
-        usage="%(prog)s PROGRAM.pte [OTHER.pte] [options]",
-        description="Describe a saved ExecuTorch program: its methods, inputs and outputs, "
-        "partitions, kernels and memory. With two, show what changed from the first to the second.",
-        epilog=EXIT_STATUSES,
-        allow_abbrev=False,
-    )
-    add_general_flags(parser)
-    add = parser.add_argument
-    add(
-        "programs",
-        metavar="PROGRAM.pte",
-        type=values.existing_file,
-        nargs="+",
-        saved=False,
-        help="one program, or two; the checks and --firmware are for the last",
-    )
-    add("--json", action="store_true", saved=False, help="print JSON")
-    add_board_flags(parser)
-    add = parser.add_argument_group("the self-test").add_argument
-    add(
-        "--samples",
-        metavar="PATH",
-        type=values.existing_path,
-        help="real samples, as the float model takes them; not for a board program",
-    )
-    add(
-        "--method",
-        metavar="NAME",
-        action=StartMethod,
-        help="the flags for samples that follow are for this method alone",
-    )
-    add_data_flags(parser, "reading --samples")
-    return parser
 
 
 def _conflicts(arguments: argparse.Namespace) -> Iterator[str]:

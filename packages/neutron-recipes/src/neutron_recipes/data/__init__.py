@@ -1,6 +1,6 @@
 """Calibration data, from whatever form people have it in to a stream of checked input tuples."""
 
-from neutron_recipes.data.data_files import DataFiles
+from neutron_options.data_files import DataFiles
 from neutron_recipes.data.sources import (
     CalibrationData,
     GetCalibrationInputsFn,

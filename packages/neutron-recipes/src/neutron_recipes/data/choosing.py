@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from neutron_recipes.data.data_files import option
 from neutron_recipes.data.names import Role, is_never_a_sample, is_numbered, meaning_of, role_of
 from neutron_recipes.data.reading import Reading, listed
+from neutron_recipes.data.wording import option
 from neutron_recipes.errors import CalibrationError
 
 # None stands for a value that is no array.

@@ -5,12 +5,12 @@ import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from neutron_recipes.data.data_files import option
 from neutron_recipes.data.folders import Group, find_groups
 from neutron_recipes.data.formats.label_files import LabelFile
-from neutron_recipes.data.kinds import NPZ, Kind, kind_of
+from neutron_recipes.data.kinds import NPZ, TABLE_OPTIONS, Kind, kind_of
 from neutron_recipes.data.reading import Reading, naming_failures
 from neutron_recipes.data.samples import Record
+from neutron_recipes.data.wording import option
 from neutron_recipes.errors import CalibrationError, PathNotFoundError
 
 
@@ -68,7 +68,7 @@ def _check(path: Path, groups: Sequence[Group], reading: Reading) -> None:
                 kind.check(files, index, reading)
     used = {name for kind, _ in alike for name in kind.options}
     if path.is_dir():
-        used.add("label_column")  # For a labels.csv.
+        used.update(TABLE_OPTIONS)  # For a labels.csv.
     for name in reading.options.given_options():
         if groups and name not in used:
             reading.warn_once(name, f"{option(name)} has no effect on the kind of data in {path}.")

@@ -10,6 +10,7 @@ from neutron_recipes.data import kinds
 from neutron_recipes.data.formats import label_files, raw
 from neutron_recipes.data.names import (
     Role,
+    composed,
     is_grouping_folder,
     is_never_a_sample,
     is_numbered,
@@ -88,7 +89,7 @@ def _walk(folder: Path, above: Group, classes: set[str], reading: Reading) -> It
         elif has_sample_folders:
             yield _sample_folder(entry, label_file, reading)
         else:
-            name = above.class_name or (entry.name if are_classes else None)
+            name = above.class_name or (composed(entry.name) if are_classes else None)
             classes.update(filter(None, [name]))
             yield from _walk(entry, Group((), label_file, name), classes, reading)
 

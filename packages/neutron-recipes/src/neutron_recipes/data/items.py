@@ -8,10 +8,10 @@ import numpy as np
 import torch
 
 from neutron_recipes.data.choosing import choose_arrays
-from neutron_recipes.data.data_files import option
 from neutron_recipes.data.names import labels_for
 from neutron_recipes.data.reading import Reading
 from neutron_recipes.data.samples import Fit, Record, SampleFormat
+from neutron_recipes.data.wording import option
 from neutron_recipes.errors import CalibrationError
 
 _ARRAYS = (torch.Tensor, np.ndarray)

@@ -20,9 +20,10 @@ class Kind(NamedTuple):
     holds_all_inputs: bool = False
 
 
+TABLE_OPTIONS = ("label_column", "header", "separator", "decimal")
 RAW = Kind("file", raw.ENDINGS, raw.read, raw.check)
 NPZ = Kind("file", npz.ENDINGS, npz.read, options=("arrays",), holds_all_inputs=True)
-IMAGE = Kind("image", images.ENDINGS, images.read, images.check, ("mean", "std"))
+IMAGE = Kind("image", images.ENDINGS, images.read, images.check, ("mean", "std", "resize", "bgr"))
 AUDIO = Kind("recording", audio.ENDINGS, audio.read, audio.check, ("mean", "std", "hop"))
 PREPROCESSED = Kind("file", (), preprocessed.read, options=("preprocess",), holds_all_inputs=True)
 _KINDS = (
@@ -36,7 +37,7 @@ _KINDS = (
         "table",
         tables.ENDINGS,
         tables.read,
-        options=("mean", "std", "hop", "columns", "label_column"),
+        options=("mean", "std", "hop", "columns", *TABLE_OPTIONS),
     ),
 )
 _BY_ENDING = {ending: kind for kind in _KINDS for ending in kind.endings}

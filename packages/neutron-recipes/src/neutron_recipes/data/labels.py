@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from neutron_recipes.data.names import composed, folded
 from neutron_recipes.errors import CalibrationError
 
 
@@ -39,17 +40,18 @@ def label_each_row(label: Any, count: int, origin: str) -> list[Any]:
         return list(array)
     if array.ndim > 1:
         raise CalibrationError(f"{origin} has several words for one sample's label.")
-    return [str(word).strip() for word in array.astype(str)]
+    return [
+        composed(str(word).strip())
+        for word in (np.char.decode(array) if array.dtype.kind == "S" else array)
+    ]
 
 
 def class_names(words: Iterable[str]) -> tuple[str, ...]:
     """The classes in the order of their numbers; none, if the words spell numbers themselves."""
     # "Walk" and "walk" are one class.
-    names = {word.casefold(): word for word in sorted(set(words))}.values()
+    names = {folded(word): word for word in sorted(set(words))}.values()
     return (
-        ()
-        if all(_number(name) is not None for name in names)
-        else tuple(sorted(names, key=str.casefold))
+        () if all(_number(name) is not None for name in names) else tuple(sorted(names, key=folded))
     )
 
 
@@ -65,9 +67,7 @@ def as_tensor(labels: Sequence[Any], classes: Sequence[str]) -> torch.Tensor | N
 
 
 def _value(word: str, classes: Sequence[str]) -> Any:
-    return (
-        [name.casefold() for name in classes].index(word.casefold()) if classes else _number(word)
-    )
+    return list(map(folded, classes)).index(folded(word)) if classes else _number(word)
 
 
 def _number(word: str) -> float | None:

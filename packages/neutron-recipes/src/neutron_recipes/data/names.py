@@ -3,6 +3,7 @@
 import enum
 import functools
 import re
+import unicodedata
 from collections.abc import Sequence
 
 _INPUTS = {
@@ -26,6 +27,16 @@ class Role(enum.Enum):
     TARGET = enum.auto()
     STATISTIC = enum.auto()
     UNKNOWN = enum.auto()
+
+
+def composed(name: str) -> str:
+    """macOS spells an accented letter as two characters, and other systems as one."""
+    return unicodedata.normalize("NFC", name)
+
+
+def folded(name: str) -> str:
+    """Equal for all spellings of one name."""
+    return " ".join(composed(name).casefold().split())
 
 
 @functools.lru_cache(maxsize=256)
@@ -64,8 +75,17 @@ def is_numbered(name: str) -> bool:
 
 def is_label_column(name: str) -> bool:
     """Stricter than for arrays: in a log, `y` and `target_speed` are measurements."""
-    words = meaning_of(name) - {"id", "name", "index"}
+    words = meaning_of(name) - {"id", "idx", "name", "index"}
     return bool(words) and words <= _LABELS | _CLASSES | {"activity", "gesture"}
+
+
+def is_name_column(name: str) -> bool:
+    naming = {"file", "filename", "fname", "path", "filepath", "name", "id", "image", "img"}
+    return set() < set(words_of(name)) <= naming
+
+
+def is_split(word: str) -> bool:
+    return folded(word) in _SPLITS
 
 
 def is_grouping_folder(name: str) -> bool:

@@ -13,8 +13,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from neutron_recipes.data.data_files import DataFiles, option
+from neutron_options.data_files import DataFiles
+from neutron_recipes.data.preparation import Preparation
 from neutron_recipes.data.samples import SampleFormat
+from neutron_recipes.data.wording import option
 from neutron_recipes.errors import CalibrationError
 
 logger = logging.getLogger(__name__)
@@ -32,6 +34,9 @@ class Reading:
     wants_labels: bool = False
     classes: tuple[str, ...] = ()
     file_counts: collections.Counter[str] = field(default_factory=collections.Counter)
+    # The rows of tables that gave no sample, by the reason.
+    passed_over: collections.Counter[str] = field(default_factory=collections.Counter)
+    prepared: dict[int, Preparation] = field(default_factory=dict)
     steps: dict[str, None] = field(default_factory=dict)
     skipped: list[str] = field(default_factory=list)
     # By input: the first table and its columns, which the other tables must have too.

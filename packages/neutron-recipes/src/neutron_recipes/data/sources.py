@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from neutron_options.data_files import DataFiles
 from neutron_recipes.data import labels
-from neutron_recipes.data.data_files import DataFiles
 from neutron_recipes.data.files import read_path
 from neutron_recipes.data.formats.npz import read_archive
 from neutron_recipes.data.items import is_one_item, unpack_item

@@ -1,8 +1,10 @@
 """Says in one line how data is read, so that a wrong scale or a wrong column is seen."""
 
 import math
+import os
 from collections.abc import Sequence
 
+from neutron_recipes.data.preparation import Preparation
 from neutron_recipes.data.reading import counted, listed
 from neutron_recipes.data.sources import (
     CalibrationData,
@@ -10,7 +12,7 @@ from neutron_recipes.data.sources import (
     read_batches,
     start_reading,
 )
-from neutron_recipes.inputs.spec import InputSpecLike, to_model_input_spec
+from neutron_recipes.inputs.spec import InputSpecLike, InputSpecs, to_model_input_spec
 
 _LISTED_STEPS = 6
 
@@ -41,7 +43,21 @@ def describe_data(
         subject += f" in {len(reading.classes):,} class folders"
     values = " and ".join(f"{_rounded(low)} to {_rounded(high)}" for low, high in ranges)
     line = ", ".join([subject, *list(reading.steps)[:_LISTED_STEPS], f"values {values}"])
+    if rows := +reading.passed_over:
+        reasons = ", ".join(f"{count:,} {reason}" for reason, count in rows.items())
+        line += f"; {counted(rows.total(), 'row')} passed over ({reasons})"
     return f"{line}; not samples: {listed(reading.skipped)}" if reading.skipped else line
+
+
+def preparation_of(
+    data: object, specs: InputSpecs, names: Sequence[str] = ()
+) -> dict[int, Preparation]:
+    """By input. Arrays are taken as they are, so they have none."""
+    if not isinstance(data, (str, os.PathLike)):
+        return {}
+    reading = start_reading(data, specs, names)
+    next(read_batches(data, reading))
+    return reading.prepared
 
 
 def _rounded(value: float) -> str:

@@ -9,13 +9,13 @@ import sys
 import traceback
 import warnings
 from types import ModuleType, SimpleNamespace
-from typing import Literal, NoReturn
+from typing import NoReturn
 
+from neutron_options.recipe import Compiler
 from neutron_recipes.errors import HostProgramWarning, SdkError
 
 logger = logging.getLogger(__name__)
 
-Compiler = Literal["auto", "sdk", "host"]
 
 _SDK_MODULE = "eiq_neutron_sdk"
 _INSTALL_COMMAND = "pip install --index-url https://eiq.nxp.com/repository eiq-neutron-sdk"

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from neutron_recipes.data.data_files import option
+from neutron_recipes.data.preparation import Preparation
 from neutron_recipes.data.reading import Reading, counted
 from neutron_recipes.data.samples import Record
 from neutron_recipes.data.windows import Window, cut, window_for
+from neutron_recipes.data.wording import option
 from neutron_recipes.errors import CalibrationError
 from neutron_recipes.extras import import_extra
 
@@ -39,6 +40,12 @@ def read(file: Path, index: int, reading: Reading) -> Iterator[Record]:
         if is_mixed:
             reading.note("mixed down to mono")
             blocks = (block.mean(axis=1, keepdims=True) for block in blocks)
+        steps = [f"record at {sound.samplerate} Hz, as values from -1 to 1"]
+        steps += ["average the channels"] * is_mixed
+        figures = {"SAMPLE_RATE": sound.samplerate, "WINDOW": window.length}
+        reading.prepared[index] = Preparation.normalized(
+            "recording", steps, reading.options, 1 if is_mixed else sound.channels, figures
+        )
         for start, values in cut(blocks, window, file, index, reading):
             yield Record(f"the window at frame {start} of {file}", (values,))
 

@@ -1,4 +1,4 @@
-"""Reads a photo as torchvision's Resize, CenterCrop, ToTensor and Normalize would prepare it."""
+"""Reads a photo, by default as torchvision's Resize, CenterCrop, ToTensor and Normalize would."""
 
 import contextlib
 import warnings
@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from neutron_recipes.data.data_files import option
+from neutron_recipes.data.preparation import Preparation
 from neutron_recipes.data.reading import Reading
 from neutron_recipes.data.samples import Record
+from neutron_recipes.data.wording import option
 from neutron_recipes.errors import CalibrationError, NeutronError
 from neutron_recipes.extras import import_extra
 
@@ -24,6 +25,7 @@ MAX_PIXELS = 80_000_000
 # Pillow goes by content, and would hand some other formats to outside programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM")
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_FITTED = {"crop": "resized", "stretch": "stretched", "letterbox": "letterboxed"}
 
 
 class _Frame(NamedTuple):
@@ -42,7 +44,8 @@ def check(files: Sequence[Path], index: int, reading: Reading) -> None:
 
 
 def read(file: Path, index: int, reading: Reading) -> Iterator[Record]:
-    frame = _frame(file, index, reading)
+    frame, options = _frame(file, index, reading), reading.options
+    resize = options.resize or "crop"
     with _opened(file) as stored:
         image = _pillow("ImageOps", file).exif_transpose(stored)
         if frame.channels < 4:
@@ -51,10 +54,19 @@ def read(file: Path, index: int, reading: Reading) -> Iterator[Record]:
         white = 65535 if image.mode.startswith("I") else 1 if image.mode == "F" else 255
         image = image.convert(_MODES[frame.channels] if white == 255 else "F")
         if image.size != (frame.width, frame.height):
-            reading.note(f"resized to {frame.width}x{frame.height}")
-        pixels = np.asarray(_fitted(image, frame, file), np.float32) / np.float32(white)
+            reading.note(f"{_FITTED[resize]} to {frame.width}x{frame.height}")
+        if resize == "letterbox":
+            image = _letterboxed(image, frame, (options.letterbox_fill or 0) * white / 255, file)
+        else:
+            image = (_cropped if resize == "crop" else _stretched)(image, frame, file)
+        pixels = np.asarray(image, np.float32) / np.float32(white)
     pixels = np.broadcast_to(np.atleast_3d(pixels), (frame.height, frame.width, frame.channels))
-    if not reading.form.specs[index].dtype.is_floating_point:
+    if options.bgr and frame.channels > 1:
+        reading.note("in BGR order")
+        pixels = pixels[..., [2, 1, 0, 3][: frame.channels]]
+    is_float = reading.form.specs[index].dtype.is_floating_point
+    reading.prepared[index] = Preparation.of_images(options, frame.channels, is_float=is_float)
+    if not is_float:
         pixels = (pixels * 255).round()
     pixels = reading.normalize(pixels, file)
     yield Record(str(file), (pixels.transpose(2, 0, 1) if frame.is_channels_first else pixels,))
@@ -75,7 +87,25 @@ def _frame(file: Path, index: int, reading: Reading) -> _Frame:
     )
 
 
-def _fitted(image: Any, frame: _Frame, file: Path) -> Any:
+def _stretched(image: Any, frame: _Frame, file: Path) -> Any:
+    return image.resize((frame.width, frame.height), _pillow("Image", file).Resampling.BILINEAR)
+
+
+def _letterboxed(image: Any, frame: _Frame, grey: float, file: Path) -> Any:
+    factor = min(frame.width / image.width, frame.height / image.height)
+    width, height = (max(round(size * factor), 1) for size in image.size)
+    fill = (
+        grey
+        if image.mode == "F"
+        else (*[int(grey)] * min(frame.channels, 3), 255)[: frame.channels]
+    )
+    canvas = _pillow("Image", file).new(image.mode, (frame.width, frame.height), fill)
+    inner = _stretched(image, _Frame(frame.channels, height, width), file)
+    canvas.paste(inner, ((frame.width - width) // 2, (frame.height - height) // 2))
+    return canvas
+
+
+def _cropped(image: Any, frame: _Frame, file: Path) -> Any:
     width, height = image.size
     if width * frame.height > height * frame.width:
         width, height = width * frame.height // height, frame.height
@@ -83,7 +113,7 @@ def _fitted(image: Any, frame: _Frame, file: Path) -> Any:
         width, height = frame.width, height * frame.width // width
     _check_size(f"{file}, once resized on its short side,", width, height)
     left, top = round((width - frame.width) / 2), round((height - frame.height) / 2)
-    resized = image.resize((width, height), _pillow("Image", file).Resampling.BILINEAR)
+    resized = _stretched(image, _Frame(frame.channels, height, width), file)
     return resized.crop((left, top, left + frame.width, top + frame.height))
 
 

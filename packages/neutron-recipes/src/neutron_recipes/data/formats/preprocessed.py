@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from neutron_recipes.data.items import is_one_item, unpack_content, unpack_item, unpack_list
+from neutron_recipes.data.preparation import Preparation
 from neutron_recipes.data.reading import Reading
 from neutron_recipes.data.samples import Record
 from neutron_recipes.errors import CalibrationError
@@ -13,7 +14,10 @@ from neutron_recipes.errors import CalibrationError
 def read(file: Path, index: int, reading: Reading) -> Iterator[Record]:
     function = reading.options.preprocess
     assert function is not None
-    reading.note(f"through {getattr(function, '__name__', type(function).__name__)}")
+    name = getattr(function, "__name__", type(function).__name__)
+    reading.note(f"through {name}")
+    own = Preparation("function", (f"do what the Python function {name} does",))
+    reading.prepared = dict.fromkeys(range(len(reading.form.specs)), own)
     origin = f"what preprocess made of {file}"
     with _blaming(file):
         result = function(file)

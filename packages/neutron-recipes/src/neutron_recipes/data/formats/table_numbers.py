@@ -4,59 +4,63 @@ import math
 import re
 from collections.abc import Sequence
 
+from neutron_recipes.data.wording import either, option
+
+_NUMBER = re.compile(
+    r"[-+\N{MINUS SIGN}]?((\d[\d.,' \xa0\u202f]*|[.,]\d+)(e[-+]?\d+)?|nan|inf(inity)?)",
+    re.IGNORECASE,
+)
 _OTHER_MARK = {".": ",", ",": "."}
 # By decimal mark: a number whose thousands are set apart by anything else.
 _GROUPED = {
-    mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}([{other}' \xa0\u202f]\d{{3}})+([{mark}]\d*)?")
+    mark: re.compile(rf"[-+\u2212]?[1-9]\d{{0,2}}([{other}' \xa0\u202f]\d{{3}})+([{mark}]\d*)?")
     for mark, other in _OTHER_MARK.items()
 }
-_EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_EITHER_WAY = re.compile(r"[-+\u2212]?[1-9]\d{0,2}[.,]\d{3}")
+
+
+def looks_numeric(cell: str) -> bool:
+    return _NUMBER.fullmatch(cell) is not None
 
 
 class NumberParser:
     """`head` holds the first cells of the table's columns of numbers."""
 
-    def __init__(self, separator: str, head: Sequence[str]) -> None:
-        cells = list(map(_with_plain_minus, head))
-        self._mark = next(filter(None, map(_certain_mark, cells)), None)
+    def __init__(self, separator: str, head: Sequence[str], decimal: str | None) -> None:
+        self._mark = decimal or next(filter(None, map(_certain_mark, head)), None)
         # Semicolons are the separator of the countries that write decimal commas.
         self._doubtful_mark = "." if separator == ";" else ","
         # Thousands are set apart only in large numbers, but a fixed precision shows in all.
-        if separator == ";" and all("." in cell for cell in cells):
+        if separator == ";" and all("." in cell for cell in head):
             self._mark = self._mark or "."
-        self._groups = self._mark is not None and any(
-            _GROUPED[self._mark].fullmatch(cell) and _certain_mark(cell) for cell in cells
-        )
+        grouped = filter(_GROUPED[self._mark or "."].fullmatch, head)
+        self._groups = bool(decimal or any(map(_certain_mark, grouped)))
 
-    def parse(self, cell: str) -> float:
+    def parse(self, text: str) -> float:
         """Raises a ValueError that completes a sentence about the cell."""
-        text = _with_plain_minus(cell)
         mark = _certain_mark(text)
         if mark is None and _EITHER_WAY.fullmatch(text):
             mark = self._mark if self._groups else text[-4]
             if self._mark is None and mark == self._doubtful_mark:
+                small = f"{text[:-4]}.{text[-3:]}", "decimal", mark
                 raise ValueError(
-                    "may have a decimal mark or a thousands separator. Save the table with commas "
-                    "between the columns, decimal points, and no thousands separators"
+                    either(small, (text[:-4] + text[-3:], "decimal", _OTHER_MARK[mark]))
                 )
         if _GROUPED[mark or "."].fullmatch(text):
-            text = re.sub(rf"[^-+\d{mark or '.'}]", "", text)
+            text = re.sub(rf"[^-+\u2212\d{mark or '.'}]", "", text)
         try:
-            value = float(text.replace(",", "."))
+            value = float(text.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
         except ValueError:
             value = math.nan
         if not math.isfinite(value) or "_" in text:
             raise ValueError("is not a number")
         if mark and self._mark not in (None, mark):
             raise ValueError(
-                f"has {mark!r}, but other numbers have the decimal mark {self._mark!r}"
+                f"has {mark!r}, but the decimal mark is {self._mark!r}. If it sets thousands "
+                f"apart, use {option('decimal', self._mark)}"
             )
         self._mark = self._mark or mark
         return value
-
-
-def _with_plain_minus(cell: str) -> str:
-    return cell.replace("\N{MINUS SIGN}", "-")
 
 
 def _certain_mark(text: str) -> str | None:
