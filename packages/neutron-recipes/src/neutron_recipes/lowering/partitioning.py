@@ -27,6 +27,7 @@ from neutron_recipes.options.config import NeutronRecipeConfig
 from neutron_recipes.options.exclusions import Exclusion, log_surprises
 from neutron_recipes.passes import phases, registry
 from neutron_recipes.toolchain.compiler import BOARD_BACKEND_ID, HOST_BACKEND_ID
+from neutron_recipes.upstream.partitioner import partition
 
 OpsToKeep = tuple[list[Any], Callable[[Node], bool] | None]
 
@@ -123,10 +124,10 @@ class MethodPartitioner(Partitioner):
         # The partitioner's search for no-ops reseeds every device's generator.
         devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()  # type: ignore[no-untyped-call]
         with torch.random.fork_rng(devices=devices):
-            result = neutron.partition(exported_program)
+            result = partition(neutron, exported_program)
             while bad := registry.run(phases.Tagged(findings, exported_program, neutron)).withdrawn:
                 withdraw(exported_program.graph, bad)
-                result = neutron.partition(exported_program)
+                result = partition(neutron, exported_program)
         registry.run(phases.Partitioned(findings, result.tagged_exported_program))
         record_verdicts(result.tagged_exported_program, neutron, excluded)
         for tag, spec in result.partition_tags.items():

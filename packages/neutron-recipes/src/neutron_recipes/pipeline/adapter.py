@@ -9,7 +9,6 @@ from executorch.export import ExportSession, StageType
 from executorch.export.stages import PipelineArtifact
 from torch.export import ExportedProgram
 
-from neutron_recipes.lowering.edge_passes import prepare_for_partitioning
 from neutron_recipes.lowering.fusing import passes_as_list
 from neutron_recipes.options.config import NeutronRecipeConfig
 from neutron_recipes.options.recipe_type import NXPRecipeType
@@ -18,6 +17,7 @@ from neutron_recipes.pipeline.path import finish
 from neutron_recipes.pipeline.plan import Plan
 from neutron_recipes.pipeline.stages import NeutronStage, check_quantized_programs, install
 from neutron_recipes.upstream import session as upstream
+from neutron_recipes.upstream.edge_passes import prepare_for_partitioning
 
 
 @dataclass(frozen=True)

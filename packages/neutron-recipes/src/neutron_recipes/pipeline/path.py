@@ -30,6 +30,7 @@ from neutron_recipes.quantization.feeding import Feed
 from neutron_recipes.quantization.qat import QatModes
 from neutron_recipes.quantization.quantizer import new_quantizer
 from neutron_recipes.quantization.remedies import Remedies
+from neutron_recipes.upstream.edge_passes import prepare_for_partitioning
 from neutron_recipes.upstream.recipe_fields import pre_trace_hooks
 
 
@@ -126,9 +127,7 @@ def lower(
     """To edge, partition, and then `finish`."""
     lowering = plan.recipe.lowering_recipe
     partitioners = partitioners_by_method(plan, programs)
-    passes: dict[str, list[Any]] = {
-        method: [edge_passes.prepare_for_partitioning] for method in programs
-    }
+    passes: dict[str, list[Any]] = {method: [prepare_for_partitioning] for method in programs}
     for method, program in programs.items():
         for source in lowering.edge_transform_passes or ():
             passes[method] += passes_as_list(source, method, program)

@@ -8,7 +8,6 @@ import numpy as np
 from executorch.backends.nxp.backend.edge_program_converter import EdgeProgramToIRConverter
 from executorch.backends.nxp.neutron_partitioner import (
     NXP_DELEGATION_TAG,
-    QDQClusterRecognizer,
     supported_ops,
 )
 from torch.fx import GraphModule, Node
@@ -23,6 +22,7 @@ from neutron_recipes.graph.table import Trait, has
 from neutron_recipes.passes import phases
 from neutron_recipes.passes.kinds import Repair, where, withdraw
 from neutron_recipes.upstream.isolation import failed_tracing_unlogged
+from neutron_recipes.upstream.partitioner import ClusterRecognizer
 from neutron_recipes.upstream.private_names import edge_ops
 
 EXCLUDED_PERMUTE = Fault(
@@ -126,7 +126,7 @@ def _spills_integers(node: Node) -> bool:
     """ExecuTorch runs a CPU `permute` or `cat` on int8, by dropping the conversions around it."""
     if not calls(node, "permute_copy", "cat"):
         return False
-    cluster = QDQClusterRecognizer().get_qdq_cluster(node)
+    cluster = ClusterRecognizer().get_qdq_cluster(node)
     conversions = list(filter(is_qdq, cluster))
     if not conversions or not all(_same_qparams(conversions[0], each) for each in conversions):
         return False
