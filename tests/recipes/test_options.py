@@ -11,7 +11,7 @@ from executorch.devtools.etrecord import ETRecord
 from executorch.runtime import Runtime
 from torch import nn
 
-from neutron_recipes import ConfigError, HostPayload, ModelError, ModelInputSpec
+from neutron_recipes import ConfigError, HostPayload, ModelInputSpec
 from neutron_recipes.toolchain.host_backend import compile_options
 from support import HAS_REAL_SDK, models
 from support.models import IMAGE, VECTOR, build, samples
@@ -57,7 +57,7 @@ def test_remove_quant_io_ops_accepts_an_unused_input_and_reports_a_float_output(
 
     edge = lower(Model(), PTQ, [IMAGE, VECTOR], remove_quant_io_ops=True)
     assert io_dtypes(edge) == [[torch.float32, torch.int8], [torch.float32]]
-    assert "Output 0 of method 'forward' stays float" in caplog.text
+    assert "float_io in method 'forward': Output 0 stays float" in caplog.text
     assert "Input 0" not in caplog.text
 
 
@@ -68,20 +68,16 @@ def test_remove_quant_io_ops_leaves_an_integer_input():
     assert io_dtypes(edge) == [[torch.int64], [torch.int8]]
 
 
-def test_remove_quant_io_ops_refuses_an_input_that_is_also_used_as_float():
+def test_remove_quant_io_ops_leaves_an_input_that_is_also_used_as_float(caplog):
     class LeavesInputsAlone(NeutronQuantizer):
         def _annotate_inputs(self, model):
             pass
 
     model = models.Function(lambda self, x: (self.linear(x), x.sin()), linear=nn.Linear(16, 8))
-    with pytest.raises(ModelError, match="input 0 of method 'forward'"):
-        lower(
-            model,
-            PTQ,
-            VECTOR,
-            remove_quant_io_ops=True,
-            get_quantizer_fn=lambda: LeavesInputsAlone(TARGET),
-        )
+    options = {"remove_quant_io_ops": True, "get_quantizer_fn": lambda: LeavesInputsAlone(TARGET)}
+    edge = lower(model, PTQ, VECTOR, **options)
+    assert io_dtypes(edge) == [[torch.float32], [torch.int8, torch.float32]]
+    assert "Input 0 stays float" in caplog.text
 
 
 def test_the_state_dict_lets_the_partitioner_find_a_no_op(caplog):

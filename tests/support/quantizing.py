@@ -6,14 +6,18 @@ from neutron_recipes import NeutronRecipeConfig, get_example_input, isolated_exp
 from neutron_recipes.graph.metrics import ErrorMeter
 from neutron_recipes.graph.operators import is_dequantize
 from neutron_recipes.graph.provenance import module_path
-from neutron_recipes.pipeline.path import quantize
+from neutron_recipes.pipeline.path import capture, quantize
 from neutron_recipes.pipeline.plan import Plan, new_recipe
 from neutron_recipes.quantization.feeding import Feed
 from neutron_recipes.quantization.weighted import is_weighted
 from support.programs import PTQ_CPU
 
 
-def quantized(model, samples, recipe_type=PTQ_CPU, **options):
+def quantized(*arguments, **options):
+    return quantization_steps(*arguments, **options).converted
+
+
+def quantization_steps(model, samples, recipe_type=PTQ_CPU, **options):
     """`samples` is one tensor, whose rows are the calibration data."""
     config = NeutronRecipeConfig((1, *samples.shape[1:]), calibration_data=samples, **options)
     with isolated_export():
@@ -21,7 +25,7 @@ def quantized(model, samples, recipe_type=PTQ_CPU, **options):
     example, findings = get_example_input(config.input_specs), plan.findings["forward"]
     feed = Feed(config, "forward", (), [example], findings, config.train_fn)
     with isolated_export():
-        return quantize(plan, "forward", model.eval(), feed)
+        return quantize(plan, "forward", capture(plan, "forward", model, example), feed)
 
 
 @torch.no_grad()

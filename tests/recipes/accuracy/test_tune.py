@@ -14,27 +14,21 @@ from neutron_recipes import (
     NeutronRecipeConfig,
     create_report,
     export_model,
-    isolated_export,
     tune,
     verify,
 )
-from neutron_recipes.accuracy.target import Target
-from neutron_recipes.data import read_labelled_samples
 from neutron_recipes.pipeline import stages
-from neutron_recipes.pipeline.plan import Plan, new_recipe
-from neutron_recipes.pipeline.tune_running import streamline
-from neutron_recipes.pipeline.tune_sensitivity import growing_sets, measure
-from neutron_recipes.pipeline.tune_trials import Judge, Subject
 from support import hard_cases
 from support.models import build
 from support.programs import PTQ, QAT
-from support.quantizing import predictions, quantized
 
 
 @pytest.fixture
 def lowerings(monkeypatch):
-    calls, lower = [], stages.lower
-    monkeypatch.setattr(stages, "lower", lambda *given: calls.append(given) or lower(*given))
+    calls, lower = [], stages.lower_guarded
+    monkeypatch.setattr(
+        stages, "lower_guarded", lambda *given: calls.append(given) or lower(*given)
+    )
     return calls
 
 
@@ -109,36 +103,6 @@ def test_the_verdict_is_that_of_the_samples_held_back(small):
     tuning = tune(*small, max_accuracy_drop=0.5, metric=lambda *_: next(scores, 0))
     assert (tuning.trials[0].met, tuning.met, tuning.config.remedies) == (True, False, {})
     assert "on the samples that were held back" in str(tuning)
-
-
-def test_a_streamlined_trial_has_the_quantized_graphs_values(plain):
-    graph, samples = quantized(plain.model, plain.calibration[:8]), plain.test[0][:16]
-    expected = predictions(graph, samples)
-    streamline(graph)
-    assert torch.equal(predictions(graph, samples), expected)
-
-
-def test_a_corrected_bias_does_not_hide_the_other_layers_sensitivity():
-    model = build(lambda: nn.Sequential(nn.Linear(64, 16), nn.Linear(16, 8))).requires_grad_(False)
-    model[0].weight[:, 0] = 8
-    samples = (1 + 0.1 * torch.randn(16, 64)).index_fill(1, torch.tensor(0), 0)
-    config = NeutronRecipeConfig((1, 64), calibration_data=samples)
-    with isolated_export():
-        subject = Subject(Plan(PTQ, config, new_recipe(PTQ, config), {"forward": model}), ())
-        data = list(read_labelled_samples(samples, config.input_specs))
-        judge = Judge(subject, data, Target(min_sqnr=0), None)
-        before, after = (
-            measure(subject, subject.quantized({"correct_bias": on}), judge, lambda: False)
-            for on in (False, True)
-        )
-    assert after["0",] < before["0",] / 10
-    # The activation between the two has no bias to correct.
-    assert after["0", "1"] == before["0", "1"]
-
-
-def test_layers_are_ordered_by_the_noise_that_each_spares():
-    noise = {("a",): 3.0, ("a", "b"): 0.1, ("b", "c"): 10.0, ("d",): 1.0}
-    assert list(growing_sets(noise)) == [("b", "c"), ("b", "c", "a"), ("b", "c", "a", "d")]
 
 
 @pytest.mark.parametrize(

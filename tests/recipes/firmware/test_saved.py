@@ -21,6 +21,7 @@ from neutron_recipes import (
     simulate,
     verify,
 )
+from neutron_recipes.programs.simulate import graph_runner
 from recipes.firmware import subjects
 from recipes.firmware.released import make
 from support import models
@@ -172,9 +173,9 @@ def test_a_saved_program_computes_what_the_float_model_does(path, model, samples
 
 def test_a_saved_export_runs_as_the_export_does_with_its_state():
     export, methods, samples = subjects.two_methods()
-    saved = export.get_pte_buffer()
+    saved, edge = export.get_pte_buffer(), export.get_edge_program_manager()
     for name in methods:
-        ours, wanted = (Simulator(each, method=name) for each in (saved, export))
+        ours, wanted = (Simulator(each, method=name) for each in (saved, edge))
         for (sample,) in samples[name]:
             steps = (sample * 100).to(torch.int8)
             assert torch.equal(*ours(steps), *wanted(steps))
@@ -191,7 +192,10 @@ def test_every_small_model_runs_from_its_file_as_from_its_export(name, recipe_ty
         models.build(factory), recipe_type, spec, calibration_data=samples, compiler="host"
     )
     saved = simulate(export.get_pte_buffer(), samples[0])
-    torch.testing.assert_close(saved, simulate(export, samples[0]), atol=0, rtol=0)
+    graph = graph_runner(export.get_edge_program_manager().exported_program())
+    # The runtime's float kernels may tip a rounding that torch's do not.
+    step = 0 if recipe_type.delegates else 2 * max(float(each.abs().max()) for each in saved) / 255
+    torch.testing.assert_close(list(saved), graph(*samples[0]), atol=step, rtol=0)
 
 
 class Assorted(nn.Module):

@@ -17,7 +17,8 @@ from neutron_recipes import (
     simulate,
     verify,
 )
-from neutron_recipes.graph.metrics import SQNR_LIMIT_DB, ErrorMeter
+from neutron_recipes.accuracy.judge import compare
+from neutron_recipes.graph.metrics import SQNR_LIMIT_DB
 from recipes.inspection import subjects
 from support import models
 from support.programs import QAT
@@ -132,10 +133,9 @@ def test_bad_arguments():
         ([1.0], [math.nan], -SQNR_LIMIT_DB, None),
     ],
 )
-def test_the_meter(expected, actual, sqnr, top1):
-    meter = ErrorMeter()
-    meter.add(torch.tensor(expected), torch.tensor(actual))
-    assert (meter.sqnr_db, meter.top1_agreement) == (pytest.approx(sqnr), top1)
+def test_the_judge(expected, actual, sqnr, top1):
+    (error,) = compare([torch.tensor([expected])], [torch.tensor([actual])])
+    assert (error.sqnr_db, error.top1_agreement) == (pytest.approx(sqnr), top1)
 
 
 def test_a_program_fused_with_xnnpack():

@@ -16,7 +16,9 @@ def require_npu(explanation: Explanation) -> Check:
 
 
 def min_sqnr(verification: Verification, minimum: float) -> Check:
-    detail = f"the worst output has {verification.sqnr_db:.2f} dB, and {minimum:g} dB is required."
+    detail = (
+        f"{verification.weakest} has {verification.sqnr_db:.2f} dB, and {minimum:g} dB is required."
+    )
     return Check("--min-sqnr", verification.sqnr_db >= minimum, _of(verification.method, detail))
 
 

@@ -5,9 +5,10 @@ import neutron_recipes.upstream  # noqa: F401
 # isort: split
 from executorch.export import recipe_registry
 
+from neutron_recipes.accuracy.judge import OutputError
 from neutron_recipes.accuracy.layers import LayerError
 from neutron_recipes.accuracy.top1 import Accuracy, ClassAccuracy
-from neutron_recipes.accuracy.verify import OutputError, Verification, verify
+from neutron_recipes.accuracy.verify import Verification, verify
 from neutron_recipes.data import (
     DataFiles,
     GetCalibrationInputsFn,
@@ -56,7 +57,6 @@ from neutron_recipes.outputs.explanation import (
 from neutron_recipes.outputs.firmware import Firmware, create_firmware, write_firmware
 from neutron_recipes.outputs.report import Check, Report, create_report
 from neutron_recipes.pipeline.api import export_model, lower_model
-from neutron_recipes.pipeline.plan import executorch_backend_config
 from neutron_recipes.pipeline.provider import (
     NEUTRON_RECIPE_CONFIG_KEY,
     NXPRecipeProvider,
@@ -67,6 +67,7 @@ from neutron_recipes.programs.changes import Change, compare_programs
 from neutron_recipes.programs.description import ProgramDescription, describe_program
 from neutron_recipes.programs.memory import MemoryBudget
 from neutron_recipes.programs.method import TensorInfo
+from neutron_recipes.programs.serializing import executorch_backend_config
 from neutron_recipes.programs.simulate import Simulator, simulate
 from neutron_recipes.quantization.quantizer import get_default_quantizer
 from neutron_recipes.toolchain.host_backend import HostPayload

@@ -90,6 +90,10 @@ class Findings:
         layer = "" if place is None else layer_name(place)
         self._add(Finding(kind, layer, f"{kind} in method {self._method!r}: {message}", False))
 
+    def mended(self, kind: str, layers: Collection[str], message: str) -> None:
+        text = f"Mended {kind} in method {self._method!r}: {message}"
+        self._add(Finding(kind, ", ".join(layers), text, repaired=True))
+
     def has_left(self, kind: str) -> bool:
         """Whether there is a warning of this kind already."""
         return any(each.kind == kind and not each.repaired for each in self._found)

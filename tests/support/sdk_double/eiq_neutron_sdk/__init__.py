@@ -2,7 +2,9 @@
 
 It compiles nothing. Its output records what the compiler was given, so equal programs mean that
 the real compiler would have had equal input. `SDK_DOUBLE_CRASH=1` kills the compiler's process,
-and `SDK_DOUBLE_REFUSAL` is a reason for it to print and raise.
+and `SDK_DOUBLE_REFUSAL` is a reason for it to print and raise. `SDK_DOUBLE_REFUSES` and
+`SDK_DOUBLE_LEAVES` name TFLite operators, such as `MUL,TANH`. It raises for a model that has one of
+the first, and leaves one of the second outside the NPU's node.
 """
 
 import hashlib
@@ -29,10 +31,20 @@ def _record(model, context):
         os.write(1, f"printed: {reason}\n".encode())
         raise RuntimeError(f"raised: {reason}")
     source = bytes(model)
+    for code in _operators_named("SDK_DOUBLE_REFUSES", source):
+        raise RuntimeError(f"{code} is not supported with these parameters")
     options = {"target": context.targetOpts.name, **vars(context.compilationOpts)}
     if options["dumpKernelSelectionCode"]:
         Path("_kernel_selection.c").write_text(f"// {hashlib.sha256(source).hexdigest()}\n")
     return _single_node_model(source, json.dumps(options, sort_keys=True).encode())
+
+
+def _operators_named(variable, source):
+    if not (names := os.environ.get(variable)):
+        return []
+    codes = schema.ModelT.InitFromPackedBuf(source).operatorCodes
+    present = {max(code.builtinCode, code.deprecatedBuiltinCode) for code in codes}
+    return [name for name in names.split(",") if getattr(schema.BuiltinOperator, name) in present]
 
 
 def _single_node_model(source, options):
@@ -54,8 +66,12 @@ def _single_node_model(source, options):
         deprecatedBuiltinCode=schema.BuiltinOperator.CUSTOM,
         customCode="NeutronGraph",
     )
-    graph = schema.SubGraphT(tensors=tensors, inputs=inputs, outputs=outputs, operators=[node])
-    model = schema.ModelT(version=3, operatorCodes=[code], subgraphs=[graph], buffers=buffers)
+    codes, nodes = [code], [node]
+    for name in _operators_named("SDK_DOUBLE_LEAVES", source):
+        nodes.append(schema.OperatorT(opcodeIndex=len(codes), inputs=outputs, outputs=outputs))
+        codes.append(schema.OperatorCodeT(builtinCode=getattr(schema.BuiltinOperator, name)))
+    graph = schema.SubGraphT(tensors=tensors, inputs=inputs, outputs=outputs, operators=nodes)
+    model = schema.ModelT(version=3, operatorCodes=codes, subgraphs=[graph], buffers=buffers)
     builder = flatbuffers.Builder()
     builder.Finish(model.Pack(builder), b"TFL3")
     return bytes(builder.Output())

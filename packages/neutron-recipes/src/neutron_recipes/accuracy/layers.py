@@ -18,6 +18,7 @@ from neutron_recipes.graph.metrics import INT8_SQNR_DB, ErrorMeter
 from neutron_recipes.graph.notes import note_of
 from neutron_recipes.graph.operators import is_static_quantize, operator_name, short_name
 from neutron_recipes.programs.dataflow import Dataflow, step_ids
+from neutron_recipes.programs.feeding import dequantize
 from neutron_recipes.programs.method import Method, first_result, is_neutron
 from neutron_recipes.programs.simulate import GraphRunner
 from neutron_recipes.upstream.isolation import isolated_export
@@ -104,11 +105,6 @@ class LayerComparison:
             value = first_result(value)
             qparams = node.args[1:3] if is_static_quantize(node) else note_of(node).qparams
             self._values[node] = dequantize(value, *qparams) if qparams else value
-
-
-def dequantize(tensor: torch.Tensor, scale: Any, zero_point: Any) -> torch.Tensor:
-    values: torch.Tensor = (tensor.float() - zero_point) * scale
-    return values
 
 
 def _layer_error(probe: Probe, step_id: str, sqnr: float, before: float) -> LayerError:

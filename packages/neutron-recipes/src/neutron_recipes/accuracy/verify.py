@@ -7,42 +7,27 @@ import torch
 from torch import nn
 
 from neutron_recipes.accuracy.equalized import as_equalized
+from neutron_recipes.accuracy.judge import Judge, OutputError
 from neutron_recipes.accuracy.labelled import LabelledStream
-from neutron_recipes.accuracy.layers import LayerComparison, LayerError, dequantize
+from neutron_recipes.accuracy.layers import LayerComparison, LayerError
 from neutron_recipes.accuracy.own_metric import Metric, check_metric
 from neutron_recipes.accuracy.tally import Tally
 from neutron_recipes.accuracy.top1 import Accuracy
 from neutron_recipes.data import CalibrationData, check_data_type
 from neutron_recipes.data.reading import counted
 from neutron_recipes.errors import ConfigError, ModelError
-from neutron_recipes.graph.metrics import ErrorMeter
 from neutron_recipes.inputs.models import (
     ModelLike,
     as_methods,
     check_model,
     runnable,
 )
-from neutron_recipes.programs.feeding import as_fed, float_specs
+from neutron_recipes.programs.feeding import as_fed, as_read, float_specs
 from neutron_recipes.programs.method import Lowered, Method, TensorInfo
 from neutron_recipes.programs.saved import Saved
 from neutron_recipes.programs.simulate import Simulator
 from neutron_recipes.quantization.record import Record, record_of
 from neutron_recipes.upstream.inspection import flatten_outputs
-
-
-@dataclass(frozen=True)
-class OutputError:
-    """One output's error over all samples. `top1_agreement` is None if it has one class only."""
-
-    sqnr_db: float
-    max_error: float
-    top1_agreement: float | None
-
-    def __str__(self) -> str:
-        text = f"SQNR {self.sqnr_db:.1f} dB, largest error {self.max_error:.3g}"
-        if self.top1_agreement is None:
-            return text
-        return f"{text}, top-1 agreement {self.top1_agreement:.1%}"
 
 
 @dataclass(frozen=True)
@@ -64,8 +49,16 @@ class Verification:
 
     @property
     def sqnr_db(self) -> float:
-        """The SQNR of the worst output."""
-        return min(output.sqnr_db for output in self.outputs)
+        """The SQNR of the worst output, or of a part of one that is lost."""
+        return min(output.worst_db for output in self.outputs)
+
+    @property
+    def weakest(self) -> str:
+        """Where `sqnr_db` is, such as `channel 4 of dimension 1 of output 0`."""
+        index, output = min(enumerate(self.outputs), key=lambda each: each[1].worst_db)
+        return (
+            f"{output.lost_part.name} of output {index}" if output.lost_part else "the worst output"
+        )
 
     def worst_layers(self, count: int = 3) -> list[LayerError]:
         """The layers that lose the most, worst first."""
@@ -123,7 +116,7 @@ def verify(
         buffers = {name: buffer.clone() for name, buffer in reference.named_buffers()}
     record = record_of(lowered.program) if isinstance(lowered, Method) else Record()
     tally = Tally(specs, metric, record.calibrated_on)
-    meters = [ErrorMeter() for _ in outputs]
+    judge = Judge()
     layers: LayerComparison | None = None
     count = 0
     for count, read in enumerate(stream, start=1):
@@ -134,12 +127,8 @@ def verify(
         fed = as_fed(sample, inputs)
         with torch.no_grad():
             expected = _float_outputs(reference, buffers, sample, outputs, count - 1)
-        actual = [
-            got if info.scale is None else dequantize(got, info.scale, info.zero_point)
-            for got, info in zip(simulator(*fed), outputs, strict=True)
-        ]
-        for meter, wanted, got in zip(meters, expected, actual, strict=True):
-            meter.add(wanted, got)
+        actual = as_read(simulator(*fed), outputs)
+        judge.add([each[None] for each in expected], [each[None] for each in actual])
         tally.add(read, expected, actual)
         if count <= layer_samples and isinstance(lowered, Method):
             layers = layers or LayerComparison(
@@ -151,7 +140,7 @@ def verify(
     return Verification(
         lowered.name,
         count,
-        tuple(OutputError(each.sqnr_db, each.max_error, each.top1_agreement) for each in meters),
+        judge.errors(),
         min(count, layer_samples) if layers else 0,
         layers.results() if layers else (),
         accuracy,

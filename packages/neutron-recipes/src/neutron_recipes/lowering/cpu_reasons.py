@@ -106,7 +106,7 @@ class _Judge:
         name = operator_name(node)
         fragments = filter(None, self._options["operators_not_to_delegate"].split(","))
         if node in self._excluded or any(fragment in node.name for fragment in fragments):
-            return Verdict(CpuReason.EXCLUDED, f"The export's options exclude {name}.")
+            return Verdict(CpuReason.EXCLUDED, f"The options or the guard exclude {name}.")
         if node.target not in supported_ops:
             return Verdict(CpuReason.NO_CONVERTER, f"Neutron has no converter for {name}.")
         if "cluster" not in node.meta:

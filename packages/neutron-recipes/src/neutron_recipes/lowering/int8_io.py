@@ -1,6 +1,5 @@
 """`remove_quant_io_ops`: int8 inputs and outputs, for every method."""
 
-import logging
 from collections.abc import Callable
 
 from executorch.exir import EdgeProgramManager
@@ -9,11 +8,11 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 from torch.fx.passes.infra.pass_base import PassResult
 
-from neutron_recipes.errors import ModelError
+from neutron_recipes.findings import Findings
 from neutron_recipes.graph.io import scale_method_prefix, user_inputs, user_outputs
 from neutron_recipes.graph.operators import is_static_dequantize, is_static_quantize
 
-logger = logging.getLogger(__name__)
+KIND = "float_io"
 
 
 def boundary_nodes(program: ExportedProgram) -> set[Node]:
@@ -25,16 +24,22 @@ def boundary_nodes(program: ExportedProgram) -> set[Node]:
     }
 
 
-def remove_quant_io_ops(manager: EdgeProgramManager) -> EdgeProgramManager:
-    return manager.transform({method: [_removal(manager, method)] for method in manager.methods})
+def remove_quant_io_ops(
+    manager: EdgeProgramManager, findings: dict[str, Findings]
+) -> EdgeProgramManager:
+    return manager.transform(
+        {method: [_removal(manager, method, findings[method])] for method in manager.methods}
+    )
 
 
-def _removal(manager: EdgeProgramManager, method: str) -> Callable[[GraphModule], PassResult]:
+def _removal(
+    manager: EdgeProgramManager, method: str, findings: Findings
+) -> Callable[[GraphModule], PassResult]:
     program = manager.exported_program(method)
     prefix = scale_method_prefix(method)
     io_passes = (
-        QuantizeInputs(None, _quantized_inputs(program, method), prefix, program),
-        QuantizeOutputs(None, _quantized_outputs(program, method), prefix, program),
+        QuantizeInputs(None, _quantized_inputs(program, findings), prefix, program),
+        QuantizeOutputs(None, _quantized_outputs(program, findings), prefix, program),
     )
 
     def remove_io_quantization(graph: GraphModule) -> PassResult:
@@ -48,36 +53,27 @@ def _removal(manager: EdgeProgramManager, method: str) -> Callable[[GraphModule]
     return remove_io_quantization
 
 
-def _quantized_inputs(program: ExportedProgram, method: str) -> list[int]:
+def _quantized_inputs(program: ExportedProgram, findings: Findings) -> list[int]:
     indices = []
     for index, node in enumerate(user_inputs(program)):
-        if not any(map(is_static_quantize, node.users)):
-            if node.users:
-                _warn_if_float(node, f"Input {index}", method)
-        elif len(node.users) == 1:
+        if len(node.users) == 1 and all(map(is_static_quantize, node.users)):
             indices.append(index)
-        else:
-            raise ModelError(
-                f"remove_quant_io_ops cannot make input {index} of method {method!r} int8: it is "
-                "used both quantized and as a float, or with several scales. Turn the option off."
-            )
+        elif node.users:
+            why = "the program reads it unrounded, or with several scales"
+            _warn_if_float(node, f"Input {index}", why, findings)
     return indices
 
 
-def _quantized_outputs(program: ExportedProgram, method: str) -> list[int]:
+def _quantized_outputs(program: ExportedProgram, findings: Findings) -> list[int]:
     indices = []
-    for index, node in user_outputs(program).items():
+    for number, (index, node) in enumerate(user_outputs(program).items()):
         if is_static_dequantize(node):
             indices.append(index)
         else:
-            _warn_if_float(node, f"Output {index}", method)
+            _warn_if_float(node, f"Output {number}", "a float operator computes it", findings)
     return indices
 
 
-def _warn_if_float(node: Node, what: str, method: str) -> None:
+def _warn_if_float(node: Node, what: str, why: str, findings: Findings) -> None:
     if node.meta["val"].is_floating_point():
-        logger.warning(
-            "%s of method %r stays float despite remove_quant_io_ops: it is not quantized.",
-            what,
-            method,
-        )
+        findings.warn(KIND, f"{what} stays float despite remove_quant_io_ops: {why}.")

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from neutron_recipes.accuracy.target import Target
-from neutron_recipes.pipeline.tuning import Cost, Trial, Tuning
+from neutron_recipes.guard.cost import Cost
+from neutron_recipes.pipeline.tuning import Trial, Tuning
 
 
 @dataclass(frozen=True)

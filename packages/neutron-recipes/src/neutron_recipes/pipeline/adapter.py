@@ -13,7 +13,7 @@ from neutron_recipes.lowering.fusing import passes_as_list
 from neutron_recipes.options.config import NeutronRecipeConfig
 from neutron_recipes.options.recipe_type import NXPRecipeType
 from neutron_recipes.pipeline.combination import partitioners_by_method
-from neutron_recipes.pipeline.path import finish
+from neutron_recipes.pipeline.path import finish, settle
 from neutron_recipes.pipeline.plan import Plan
 from neutron_recipes.pipeline.stages import NeutronStage, check_quantized_programs, install
 from neutron_recipes.upstream import session as upstream
@@ -58,7 +58,7 @@ class Adapter:
         )
 
         def finishing(lowered: PipelineArtifact) -> PipelineArtifact:
-            lowered.data = finish(plan, lowered.data)
+            lowered.data = finish(plan, settle(plan, lowered.data))
             # ExecuTorch 1.5 hands out the earlier stage's as the session's edge program.
             running.get_artifacts().data = lowered.data
             return lowered

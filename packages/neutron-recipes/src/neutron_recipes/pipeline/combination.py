@@ -123,7 +123,7 @@ def partitioners_by_method(
     for method, program in programs.items():
         if neutron:
             own = MethodPartitioner(neutron[method], config, method, program, plan.findings[method])
-            kept = plan.records[method].kept_float
+            kept = plan.records[method].kept_float | plan.records[method].kept_on_cpu
             by_method[method].append(SparingFloatLayers(own, kept) if kept else own)
         by_method[method] += [
             FollowingPartitioner(

@@ -1,7 +1,10 @@
-"""A model's whole path, in order: `quantize` each method, and then `lower` them together."""
+"""A model's whole path, in order: `quantize` each method, `lower` them together, and `finish`.
+
+The guard repeats the first two where it has to: see `guarded_quantizing` and `guarded_lowering`.
+"""
 
 import copy
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from executorch.exir import EdgeProgramManager, to_edge_transform_and_lower
@@ -12,7 +15,8 @@ from torch.fx import GraphModule
 
 from neutron_recipes.graph.editing import clone_graph
 from neutron_recipes.graph.layout import accept_contiguous_inputs
-from neutron_recipes.inputs.models import blame_spec_if_forward_fails, in_eval_mode
+from neutron_recipes.guard.refusals import check_kernels
+from neutron_recipes.inputs.models import blame_spec_if_forward_fails, in_eval_mode, runnable
 from neutron_recipes.lowering import edge_passes
 from neutron_recipes.lowering.cortex_m.lowering import LowerToCortexM
 from neutron_recipes.lowering.delegates import compile_pending, refuse_placeholders
@@ -21,7 +25,6 @@ from neutron_recipes.lowering.int8_io import remove_quant_io_ops
 from neutron_recipes.lowering.plain_graphs import decomposed_once
 from neutron_recipes.options.hooks import run_edge_transforms, run_graph_passes
 from neutron_recipes.passes import phases, registry
-from neutron_recipes.passes.repairs import lost_signal, missing_kernel
 from neutron_recipes.pipeline.combination import partitioners_by_method
 from neutron_recipes.pipeline.plan import Plan
 from neutron_recipes.quantization import non_finite, steps
@@ -50,22 +53,27 @@ def capture(plan: Plan, method: str, model: nn.Module, example: tuple[Any, ...])
     return accept_contiguous_inputs(program.module(check_guards=False))
 
 
+class Steps(NamedTuple):
+    """One graph: still float, then with its observers, and then with int8 operators."""
+
+    reference: GraphModule
+    calibrated: GraphModule
+    converted: GraphModule
+
+
 def quantize(
-    plan: Plan, method: str, model: nn.Module, feed: Feed, captured: GraphModule | None = None
-) -> GraphModule:
-    """Matches ExecuTorch's `calibrate_and_quantize`. A search passes one `captured` many times."""
+    plan: Plan, method: str, graph: GraphModule, feed: Feed, spared: frozenset[str] = frozenset()
+) -> Steps:
+    """Matches ExecuTorch's `calibrate_and_quantize`, and uses the captured `graph` up."""
     config, is_qat, trains = plan.config, plan.recipe_type.is_qat, feed.train_fn is not None
     findings, record = plan.findings[method], plan.records[method]
     others = plan.recipe.quantization_recipe
-    remedies = Remedies(config, method, record, is_qat=is_qat)
+    remedies = Remedies(config, method, record, spared, is_qat=is_qat)
 
-    # Capture.
-    graph = (
-        capture(plan, method, model, feed.example) if captured is None else clone_graph(captured)
-    )
+    # Check, and take the float graph to compare with.
     non_finite.refuse_bad_weights(graph, method)
     feed.takes_any_batch = not has_fixed_batch_size(graph)
-    batch_constants = BatchConstants(model, config.input_spec_for(method))
+    batch_constants = BatchConstants(runnable(plan.models[method]), config.input_spec_for(method))
     if trains:
         batch_constants.mark(graph)
     else:
@@ -114,17 +122,17 @@ def quantize(
     registry.run(phases.Calibrated(findings, graph, plan.recipe_type, preparing.first_state))
     if qat:
         qat.before_conversion(graph)
+    calibrated = clone_graph(graph)
     graph = steps.convert(graph, findings, is_qat=is_qat)
     registry.run(phases.Converted(findings, graph))
     graph = run_graph_passes("post_convert_passes", others.post_convert_passes, graph)
-    lost_signal.check(reference, graph, remedies.unclipped(feed.seen), findings, is_qat)
-    return graph
+    return Steps(reference, calibrated, graph)
 
 
 def lower(
     plan: Plan, programs: dict[str, ExportedProgram], constants: Any, generate_etrecord: bool
 ) -> EdgeProgramManager:
-    """To edge, partition, and then `finish`."""
+    """To edge, partition, and then `settle`."""
     lowering = plan.recipe.lowering_recipe
     partitioners = partitioners_by_method(plan, programs)
     passes: dict[str, list[Any]] = {method: [prepare_for_partitioning] for method in programs}
@@ -143,21 +151,27 @@ def lower(
             compile_config=copy.copy(lowering.edge_compile_config),
             generate_etrecord=generate_etrecord,
         )
-    return finish(plan, manager)
+    return settle(plan, manager)
 
 
-def finish(plan: Plan, manager: EdgeProgramManager) -> EdgeProgramManager:
+def settle(plan: Plan, manager: EdgeProgramManager) -> EdgeProgramManager:
     """Compile the partitions, and settle what is left on the CPU."""
     config, findings = plan.config, plan.findings
     if neutron := plan.neutron:
         dump_kernels = config.dump_kernel_selection_code
         compile_pending(manager, findings, for_board=neutron.for_board, dump_kernels=dump_kernels)
     if config.remove_quant_io_ops:
-        manager = remove_quant_io_ops(manager)
+        manager = remove_quant_io_ops(manager, findings)
     manager = edge_passes.remove_leftover_quantization(manager, findings)
     manager = edge_passes.repair_lowered(manager, findings)
     if config.cpu_kernels == "cortex-m":
         manager = manager.transform([LowerToCortexM()])
+    return manager
+
+
+def finish(plan: Plan, manager: EdgeProgramManager) -> EdgeProgramManager:
+    """Run the user's last hooks, and refuse what could not load."""
+    config, findings = plan.config, plan.findings
     transforms = config.post_partitioning_transforms
     manager = run_edge_transforms("post_partitioning_transforms", transforms, manager)
     for source in plan.recipe.lowering_recipe.edge_manager_transform_passes or ():
@@ -166,7 +180,7 @@ def finish(plan: Plan, manager: EdgeProgramManager) -> EdgeProgramManager:
     refuse_placeholders(manager)
     for method in manager.methods & findings.keys():
         program = manager.exported_program(method)
-        missing_kernel.check(program, findings[method])
+        check_kernels(program, method, config, findings[method])
         findings[method].attach_to(program)
         plan.records[method].attach_to(program)
     return manager

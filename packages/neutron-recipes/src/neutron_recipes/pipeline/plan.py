@@ -4,13 +4,15 @@ import logging
 from dataclasses import dataclass
 from typing import Any
 
-from executorch.exir import EdgeProgramManager, ExecutorchBackendConfig
+from executorch.exir import EdgeProgramManager
 from executorch.export import ExportRecipe, LoweringRecipe, QuantizationRecipe
 
 from neutron_recipes.findings import Findings
+from neutron_recipes.guard.evidence import Evidence
 from neutron_recipes.lowering.partitioning import RecipePartitioner
 from neutron_recipes.options.config import NeutronRecipeConfig
 from neutron_recipes.options.recipe_type import NXPRecipeType
+from neutron_recipes.programs.serializing import executorch_backend_config
 from neutron_recipes.quantization.quantizer import QuantizerSlot
 from neutron_recipes.quantization.record import Record
 from neutron_recipes.toolchain.discovery import compiles_for_board
@@ -43,6 +45,12 @@ class Plan:
             for method in self.models
         }
         self.records = {method: Record() for method in self.models}
+        self.evidence: dict[str, Evidence] = {}
+
+    @property
+    def guards(self) -> bool:
+        """Whether a loss is mended or refused, and not only warned of."""
+        return self.config.accuracy_guard and not self.config.keep_old_bytes
 
     @property
     def neutron(self) -> RecipePartitioner | None:
@@ -55,11 +63,6 @@ class Plan:
         sources = (self.config.calibration_data, self.config.get_calibration_inputs_fn)
         has_function = self.recipe.quantization_recipe.calibration_inputs_fn is not None
         return has_function and not self.recipe_type.is_qat and all(s is None for s in sources)
-
-
-def executorch_backend_config() -> ExecutorchBackendConfig:
-    """The config with which `lower_model(...).to_executorch()` gives `export_model`'s bytes."""
-    return ExecutorchBackendConfig(extract_delegate_segments=False)
 
 
 def new_recipe(recipe_type: NXPRecipeType, config: NeutronRecipeConfig) -> ExportRecipe:

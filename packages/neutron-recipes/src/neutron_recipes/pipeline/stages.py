@@ -3,29 +3,28 @@
 import copy
 import dataclasses
 import logging
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 from executorch.devtools.backend_debug import get_delegation_info
-from executorch.exir import EdgeProgramManager
-from executorch.exir.lowered_backend_module import LoweredBackendModule
 from executorch.export import ExportSession, StageType
 from executorch.export.stages import ExecutorchStage, PipelineArtifact, Stage, TorchExportStage
 from torch import nn
 
 from neutron_recipes.errors import ConfigTypeError, ModelError
 from neutron_recipes.graph.io import user_inputs
-from neutron_recipes.inputs.models import check_model, is_quantized, runnable
+from neutron_recipes.guard.refusals import check_state
+from neutron_recipes.inputs.models import check_model, in_eval_mode, is_quantized, runnable
 from neutron_recipes.inputs.spec import check_inputs_match
 from neutron_recipes.lowering.partitioning import create_intermediates_dir
 from neutron_recipes.lowering.plain_graphs import traceable_without_dynamo
 from neutron_recipes.pipeline.combination import check_combination, check_stages
-from neutron_recipes.pipeline.path import lower, quantize
+from neutron_recipes.pipeline.guarded_lowering import lower_guarded
+from neutron_recipes.pipeline.guarded_quantizing import quantize_guarded
 from neutron_recipes.pipeline.plan import Plan
+from neutron_recipes.programs.serializing import serialized
 from neutron_recipes.quantization.feeding import Feed
 from neutron_recipes.upstream.leftovers import leftovers_dropped
-from neutron_recipes.upstream.private_names import etrecord_of
 from neutron_recipes.upstream.recipe_fields import foreign_source_transforms
 
 logger = logging.getLogger(__name__)
@@ -108,7 +107,7 @@ def _quantize_all(plan: Plan, artifact: PipelineArtifact) -> PipelineArtifact:
     # Every method is checked before the first one's slow work.
     feeds = {name: _checked_feed(plan, name, models[name], examples.get(name)) for name in models}
     artifact.data = {
-        name: quantize(plan, name, models[name], feed) if feed else models[name]
+        name: quantize_guarded(plan, name, models[name], feed) if feed else models[name]
         for name, feed in feeds.items()
     }
     artifact.add_context("pre_trace_hooks_applied", any(feeds.values()))
@@ -130,6 +129,8 @@ def _checked_feed(plan: Plan, method: str, model: nn.Module, examples: Any) -> F
             "[(x,)]."
         )
     check_inputs_match(specs, examples[0], f"the example inputs of {method!r}")
+    with in_eval_mode(model):
+        check_state(model, method, plan.config, plan.findings[method])
     train_fn = plan.config.value_for("train_fn", method) if plan.recipe_type.is_qat else None
     config = plan.config
     if plan.calibrates_on_recipe_alone:
@@ -155,7 +156,7 @@ def _lower_all(plan: Plan, artifact: PipelineArtifact, is_checked: bool) -> Pipe
     if not is_checked:
         check_quantized_programs(plan, artifact)
     constants, etrecord = map(artifact.get_context, ("constant_methods", "generate_etrecord"))
-    artifact.data = manager = lower(plan, artifact.data, constants, bool(etrecord))
+    artifact.data = manager = lower_guarded(plan, artifact.data, constants, bool(etrecord))
     # For `session.print_delegation_info`.
     by_method = {
         method: get_delegation_info(manager.exported_program(method).graph_module)
@@ -167,17 +168,5 @@ def _lower_all(plan: Plan, artifact: PipelineArtifact, is_checked: bool) -> Pipe
 
 
 def _serialize(plan: Plan, artifact: PipelineArtifact) -> PipelineArtifact:
-    """`to_executorch` rewrites its input, and the session's edge program must stay as it is."""
-    manager: EdgeProgramManager = artifact.data
-    shared = [etrecord_of(manager)]
-    for method in manager.methods:
-        program = manager.exported_program(method)
-        modules = program.graph_module.modules()
-        shared += [each for each in modules if isinstance(each, LoweredBackendModule)]
-        shared += [*program.state_dict.values(), *program.constants.values()]
-    copied = copy.deepcopy(manager, {id(each): each for each in shared})
-    with warnings.catch_warnings():
-        # It comes even if the state is stored. A finding says which is the case.
-        warnings.filterwarnings("ignore", "Mutation on a buffer in the model is detected")
-        artifact.data = copied.to_executorch(plan.recipe.executorch_backend_config)
+    artifact.data = serialized(artifact.data, plan.recipe.executorch_backend_config)
     return artifact

@@ -24,17 +24,21 @@ from neutron_recipes.data import (
     read_samples,
 )
 from neutron_recipes.errors import CalibrationError, ConfigError, ConfigTypeError, ModelError
+from neutron_recipes.guard.cost import Cost
+from neutron_recipes.guard.held_log import log_held_back
 from neutron_recipes.inputs.models import ModelLike, as_methods, check_model, is_quantized, runnable
+from neutron_recipes.inputs.spec import get_example_input
 from neutron_recipes.options.config import NeutronRecipeConfig, check_config
 from neutron_recipes.options.recipe_type import NXPRecipeType
 from neutron_recipes.pipeline.api import export_model
 from neutron_recipes.pipeline.combination import OtherRecipes, combine
+from neutron_recipes.pipeline.path import capture
 from neutron_recipes.pipeline.plan import Plan, new_recipe
-from neutron_recipes.pipeline.tune_search import Search
-from neutron_recipes.pipeline.tune_trials import Judge, Subject, quietly
-from neutron_recipes.pipeline.tuning import Cost, Trial, Tuning
-from neutron_recipes.programs.description import describe_program
+from neutron_recipes.pipeline.subject import Subject
+from neutron_recipes.pipeline.tuner import OutOfTimeError, Tuner, quantized
+from neutron_recipes.pipeline.tuning import Trial, Tuning
 from neutron_recipes.quantization.record import fingerprints
+from neutron_recipes.search.search import Choice
 from neutron_recipes.upstream.isolation import isolated_export
 
 logger = logging.getLogger(__name__)
@@ -82,16 +86,35 @@ def tune(
         raise CalibrationError("tune needs at least 2 batches of data: it holds half of them back.")
 
     with isolated_export():
-        with quietly():
+        with log_held_back():
             recipe = combine(new_recipe(recipe_type, config), combine_with)
-        subject = Subject(Plan(recipe_type, config, recipe, {method: module}), names)
-        first = subject.quantized({})
-        searched, held_back = _split(samples, first.record.calibrated_on)
-        judge = Judge(subject, searched, target, metric)
-        deadline = math.inf if max_seconds is None else start + max_seconds
-        search = Search(subject, judge, deadline, progress or _show)
-        choice = search.run(first, stream.problem)
+        plan = Plan(recipe_type, config, recipe, {method: module})
+        subject = Subject(plan, method, capture(plan, method, module, get_example_input(specs)))
+        first_start = time.monotonic()
+        first = quantized(subject, names, Choice())
+        searched, held_back = _split(samples, first.details.plan.records[method].calibrated_on)
+        search = Tuner(
+            subject,
+            names,
+            searched,
+            target=target,
+            metric=metric,
+            label_problem=stream.problem,
+            deadline=math.inf if max_seconds is None else start + max_seconds,
+            progress=progress or _show,
+        )
+        search.trial_start = first_start
+        search.start(Choice(), first)
+        timed_out = False
+        try:
+            if not search.trials[0].met:
+                search.run()
+        except OutOfTimeError:
+            timed_out = True
+        has_floats = any(each.choice.places for each in search.attempts)
+        sensitivity = search.sensitivity() if has_floats and not timed_out else {}
 
+    choice = search.trials[search.choice()]
     tuned, cost_in_int8 = dataclasses.replace(config, **choice.options), None
     if tuned.keep_float != config.keep_float:
         in_int8 = dataclasses.replace(
@@ -99,27 +122,27 @@ def tune(
             keep_float=config.keep_float,
             intermediates_dir=None,
             dump_kernel_selection_code=False,
+            accuracy_guard=False,
         )
-        with quietly():
+        with isolated_export(), log_held_back():
             cost_in_int8 = _cost(
                 export_model(methods, recipe_type, in_int8, combine_with=combine_with)
             )
     session = export_model(methods, recipe_type, tuned, combine_with=combine_with)
     verification = verify(session, {method: module}, held_back, method=method, metric=metric)
     target.check_measurable(verification, " ".join(verification.caveats))
-    worst_first = sorted(search.noise.items(), key=lambda each: -each[1])
     return Tuning(
         config=tuned,
         target=target,
         met=not target.shortfall(verification),
         verification=verification,
         trials=tuple(search.trials),
-        chosen=search.trials.index(choice),
-        search_sample_count=judge.row_count,
-        sensitivity={", ".join(place): -10 * math.log10(noise) for place, noise in worst_first},
+        chosen=search.choice(),
+        search_sample_count=search.row_count,
+        sensitivity=sensitivity,
         cost=_cost(session),
         cost_in_int8=cost_in_int8,
-        timed_out=search.timed_out,
+        timed_out=timed_out,
         seconds=time.monotonic() - start,
         session=session,
     )
@@ -164,9 +187,7 @@ def _split(
 
 
 def _cost(session: ExportSession) -> Cost:
-    program = describe_program(session.get_pte_buffer())
-    partitions = sum(len(method.partitions) for method in program.methods.values())
-    return Cost(partitions, program.memory.flash_bytes, program.memory.ram_bytes)
+    return Cost.of(session.get_edge_program_manager(), session.get_pte_buffer())
 
 
 def _show(trial: Trial) -> None:

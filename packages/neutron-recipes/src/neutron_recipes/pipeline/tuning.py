@@ -10,6 +10,7 @@ from neutron_recipes.accuracy.target import Target
 from neutron_recipes.accuracy.top1 import Accuracy
 from neutron_recipes.accuracy.verify import Verification
 from neutron_recipes.data.reading import counted
+from neutron_recipes.guard.cost import Cost
 from neutron_recipes.options.config import NeutronRecipeConfig
 
 
@@ -45,15 +46,6 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Cost:
-    """What a program takes on the board. `ram_bytes` is `MemoryBudget`'s estimate."""
-
-    partitions: int
-    flash_bytes: int
-    ram_bytes: int
-
-
-@dataclass(frozen=True)
 class Tuning:
     """The result of a search.
 
@@ -62,7 +54,7 @@ class Tuning:
         met: Whether its lowered program meets the target on the samples that were held back.
         verification: The figures that `met` rests on.
         chosen: The position of `config` in `trials`.
-        sensitivity: If layers had to go float: the SQNR in dB with only these in int8, worst first.
+        sensitivity: If layers had to go float: the SQNR in dB with each alone in int8, worst first.
         cost_in_int8: If layers have gone float: the cost without that.
         timed_out: Whether `max_seconds` ended the search.
         session: The export of `config`.
@@ -100,13 +92,10 @@ class Tuning:
             yield f"The best config found has {choice.name} ({search})."
         if self.timed_out and choice.met:
             yield "The time ran out, so there may be a cheaper config."
-        if (before := self.cost_in_int8) is not None:
-            after = self.cost
+        if self.cost_in_int8 is not None:
             yield (
-                f"Keeping layers float leaves {choice.npu_share:.1f}% of the work in "
-                f"int8: partitions {before.partitions} to {after.partitions}, flash "
-                f"{before.flash_bytes:,} to {after.flash_bytes:,} bytes, estimated RAM "
-                f"{before.ram_bytes:,} to {after.ram_bytes:,} bytes."
+                f"Keeping layers float leaves {choice.npu_share:.1f}% of the work in int8: "
+                f"{self.cost.since(self.cost_in_int8)}."
             )
 
     def __str__(self) -> str:

@@ -1,6 +1,7 @@
 """Between a float model's samples and the inputs that its program takes."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
@@ -35,3 +36,16 @@ def _quantize(tensor: torch.Tensor, info: TensorInfo) -> torch.Tensor:
         tensor, info.scale, info.zero_point, limits.min, limits.max, dtype
     )
     return quantized
+
+
+def as_read(results: Sequence[torch.Tensor], outputs: Sequence[TensorInfo]) -> list[torch.Tensor]:
+    """Dequantize a program's int8 outputs, as its caller has to."""
+    return [
+        tensor if info.scale is None else dequantize(tensor, info.scale, info.zero_point)
+        for tensor, info in zip(results, outputs, strict=True)
+    ]
+
+
+def dequantize(tensor: torch.Tensor, scale: Any, zero_point: Any) -> torch.Tensor:
+    values: torch.Tensor = (tensor.float() - zero_point) * scale
+    return values

@@ -32,7 +32,6 @@ _MAX_INSTRUCTIONS = 200_000
 
 class SavedRunner:
     def __init__(self, method: SavedMethod) -> None:
-        _check_runnable(method)
         self._method = method
         # From numpy, whose zeros take no memory until they are used.
         sizes = [0, *method.plan.non_const_buffer_sizes[1:]]
@@ -156,7 +155,7 @@ class SavedRunner:
             target.copy_(result.reshape(target.shape).clone())
 
 
-def _check_runnable(method: SavedMethod) -> None:
+def check_runnable(method: SavedMethod) -> None:
     if any(each.backend == BOARD_BACKEND_ID for each in method.delegates):
         raise ModelError(
             "A saved board program cannot run on the host: its partitions are microcode, which "

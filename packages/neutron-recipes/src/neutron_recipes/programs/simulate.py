@@ -5,10 +5,11 @@ from typing import Any
 
 import torch
 from executorch.exir.lowered_backend_module import LoweredBackendModule
+from executorch.export import ExportSession, StageType
 from torch.export import ExportedProgram
 from torch.fx import Interpreter, Node
 
-from neutron_recipes.errors import ConfigTypeError, InputSpecError
+from neutron_recipes.errors import ConfigTypeError, InputSpecError, ModelError
 from neutron_recipes.graph.io import user_inputs, user_outputs
 from neutron_recipes.programs.litert import LiteRtPartition
 from neutron_recipes.programs.method import (
@@ -16,18 +17,26 @@ from neutron_recipes.programs.method import (
     Method,
     called_delegate,
     dtype_name,
+    edge_manager,
     is_neutron,
     stored_tensors,
 )
 from neutron_recipes.programs.plan import SavedMethod
+from neutron_recipes.programs.runtime_runner import RuntimeRunner, runs_on_runtime
 from neutron_recipes.programs.saved import SAVED_TYPES, Saved, SavedProgram
-from neutron_recipes.programs.saved_runner import SavedRunner
+from neutron_recipes.programs.saved_runner import SavedRunner, check_runnable
+from neutron_recipes.programs.serializing import serialized
+from neutron_recipes.upstream.isolation import isolated_export
 
+Runner = Callable[..., list[torch.Tensor]]
 Watcher = Callable[[Node, Any], None]
 
 
 class Simulator:
-    """One method, loaded once for many calls. Neutron partitions run in LiteRT, the rest in torch.
+    """One method, loaded once for many calls.
+
+    Without an NPU partition it runs on ExecuTorch's own runtime. Otherwise the partitions run in
+    LiteRT, and the rest in torch.
 
     Inputs and outputs are the program's own, so int8 under `remove_quant_io_ops`. Buffers that the
     method changes keep their values from call to call. `program` is an export, or the path or the
@@ -36,13 +45,14 @@ class Simulator:
 
     def __init__(self, program: Lowered | Saved, *, method: str | None = None) -> None:
         self.method: Method | SavedMethod
-        self._runner: Callable[..., list[torch.Tensor]]
+        self._runner: Runner
         if isinstance(program, SAVED_TYPES):
-            self.method = SavedProgram(program).method(method)
-            self._runner = SavedRunner(self.method)
+            saved = SavedProgram(program)
+            self.method = saved.method(method)
+            self._runner = _saved_runner(saved, self.method)
         else:
             self.method = Method(program, method)
-            self._runner = _in_traced_layout(self.method.program)
+            self._runner = _lowered_runner(program, self.method)
         self._wanted = [f"{each.dtype}{list(each.shape)}" for each in self.method.inputs]
 
     def __call__(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
@@ -111,7 +121,29 @@ class GraphRunner(Interpreter):
         return GraphRunner(delegate.original_module, self._watcher)
 
 
-def _in_traced_layout(program: ExportedProgram) -> Callable[..., list[torch.Tensor]]:
+def _saved_runner(saved: SavedProgram, method: SavedMethod) -> Runner:
+    check_runnable(method)
+    return RuntimeRunner(saved.data, method) if runs_on_runtime(method) else SavedRunner(method)
+
+
+def _lowered_runner(program: Lowered, method: Method) -> Runner:
+    """From its bytes wherever those can run, so that serialization and the arena are covered."""
+    stages = program.get_stage_artifacts() if isinstance(program, ExportSession) else {}
+    if StageType.TO_EXECUTORCH in stages:
+        saved = SavedProgram(program)
+    elif not any(is_neutron(called_delegate(node)) for node in method.program.graph.nodes):
+        with isolated_export():
+            saved = SavedProgram(serialized(edge_manager(program)))
+    else:
+        return graph_runner(method.program)
+    try:
+        check_runnable(saved.methods[method.name])
+    except (KeyError, ModelError):
+        return graph_runner(method.program)
+    return _saved_runner(saved, saved.methods[method.name])
+
+
+def graph_runner(program: ExportedProgram) -> Runner:
     """Runs the program on copies of the inputs, laid out as when the graph was traced."""
     runner = GraphRunner(program)
     traced = [node.meta["val"] for node in user_inputs(program)]

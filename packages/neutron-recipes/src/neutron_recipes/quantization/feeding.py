@@ -1,6 +1,8 @@
 """Runs data through a prepared model: calibration samples, or the user's `train_fn`."""
 
+import collections
 import contextlib
+import copy
 import itertools
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -18,12 +20,13 @@ from neutron_recipes.findings import Findings
 from neutron_recipes.graph.aliases import state_of
 from neutron_recipes.inputs.spec import InputSpecs
 from neutron_recipes.options.config import NeutronRecipeConfig, TrainFn
-from neutron_recipes.passes.repairs import averaged_range, poor_calibration
+from neutron_recipes.quantization import averaged_range, poor_calibration
 from neutron_recipes.quantization.non_finite import explain_failure
+from neutron_recipes.quantization.reservoir import Reservoir
 
 PROGRESS_DELAY_SECONDS = 1
-# For the comparison with the float model, which must stay cheap.
-_CHECKED_SAMPLES = 4
+# Of training, only the last batches show the weights as they end up.
+_KEPT_BATCHES = 4
 # For the repairs that depend on values, which have to be known before calibration.
 _PREVIEWED_SAMPLES = 256
 _PREVIEWED_BYTES = 32 * 2**20
@@ -45,15 +48,16 @@ class Feed:
         self.example = tuple(examples[0])
         # Known after capture.
         self.takes_any_batch = False
-        # A few real samples that the model has been given.
-        self.seen: list[Sample] = []
+        # Of the real samples that the model has been given.
+        self.kept = Reservoir()
         self._method = method
         self._findings = findings
         self._specs = config.input_spec_for(method)
         self._preview: list[Sample] = []
         self._random_state: torch.Tensor | None = None
         self._samples: Iterator[Sample] = iter(())
-        self._is_real = True
+        self.is_real = True
+        self._is_replay = False
         data = config.value_for("calibration_data", method)
         function = config.value_for("get_calibration_inputs_fn", method)
         if train_fn is not None:
@@ -93,23 +97,32 @@ class Feed:
         if self._random_state is not None:
             torch.set_rng_state(self._random_state)
         variety = poor_calibration.Variety()
-        samples = self._in_turn(more)
+        self._samples = self._keeping(self._in_turn(None if self._is_replay else more))
         # A buffer that takes a gradient along says so in the old pipeline's bytes.
         has_state = torch.is_grad_enabled() and bool(state_of(prepared))
         watch = averaged_range.watch(prepared, self._findings)
-        with watch if self._is_real else contextlib.nullcontext():
-            for index, sample in enumerate(_with_progress(samples, self._method)):
+        with watch if self.is_real else contextlib.nullcontext():
+            for index, sample in enumerate(_with_progress(self._samples, self._method)):
                 variety.add(sample)
-                if self._is_real and index < _CHECKED_SAMPLES:
-                    self.seen.append(_first_batch(sample, self._specs))
                 with (
                     explain_failure(prepared, reference, sample, index),
                     torch.set_grad_enabled(has_state),
                 ):
                     prepared(*_copy(sample))
         self._preview = []
-        if self._is_real:
+        if self.is_real:
             variety.warn_if_poor(self._findings)
+
+    def read_to_the_end(self) -> None:
+        """After a calibration that has failed."""
+        collections.deque(self._samples, maxlen=0)
+
+    def replaying(self, samples: Sequence[Sample], findings: Findings) -> "Feed":
+        """A feed of samples that this one has kept."""
+        replay = copy.copy(self)
+        replay._samples, replay._findings, replay._is_replay = iter(samples), findings, True
+        replay._preview, replay._random_state = [], None
+        return replay
 
     def train(self, prepared: GraphModule) -> None:
         """Call `train_fn`, and refuse a result that could only quantize to a wrong program."""
@@ -118,14 +131,18 @@ class Feed:
         observers = {prepared.get_submodule(node.target) for node in nodes}
         ran: set[nn.Module] = set()
 
+        latest = collections.deque[Sample](maxlen=_KEPT_BATCHES)
+
         def keep_latest(_: nn.Module, inputs: Sample) -> None:
-            self.seen = [*self.seen, _first_batch(inputs, self._specs)][-_CHECKED_SAMPLES:]
+            latest.extend(itertools.islice(_of_specs_shape(inputs, self._specs), 1))
 
         with contextlib.ExitStack() as hooks:
             hooks.enter_context(prepared.register_forward_pre_hook(keep_latest))
             for observer in observers:
                 hooks.enter_context(observer.register_forward_hook(lambda each, *_: ran.add(each)))
             self.train_fn(prepared)
+        for sample in latest:
+            self.kept.add(sample)
         # A copy of the model takes the hooks along, but not the identities.
         if observers and not observers & ran:
             raise CalibrationError(
@@ -140,16 +157,23 @@ class Feed:
                 )
 
     def _in_turn(self, more: Callable[[], Iterable[Any]] | None) -> Iterator[Sample]:
-        yield from self._preview
-        yield from self._samples
-        if more is not None:
-            yield from more()
+        others = (each for source in filter(None, [more]) for each in source())
+        return itertools.chain(self._preview, self._samples, others)
+
+    def _keeping(self, samples: Iterator[Sample]) -> Iterator[Sample]:
+        for sample in samples:
+            if self.is_real and not self._is_replay:
+                for each in _of_specs_shape(sample, self._specs):
+                    self.kept.add(each)
+            yield sample
 
     def _prepared_samples(
         self, function: Callable[..., Any] | None, examples: Sequence[Any], names: Sequence[str]
     ) -> Iterator[Sample]:
-        if function is get_random_calibration_inputs:
-            self._is_real = False
+        # By name, because ExecuTorch's own and a partial application give noise too.
+        name = getattr(getattr(function, "func", function), "__name__", None)
+        if name == get_random_calibration_inputs.__name__:
+            self.is_real = False
             poor_calibration.warn(self._findings, "random noise")
         elif function is None and len(examples) == 1:
             poor_calibration.warn(self._findings, "its one example input")
@@ -165,9 +189,15 @@ def _copy(sample: Iterable[torch.Tensor]) -> Sample:
     return tuple(tensor.detach().clone() for tensor in sample)
 
 
-def _first_batch(sample: Sample, specs: InputSpecs) -> Sample:
-    rows = (slice(spec.shape[0]) if spec.shape else ... for spec in specs)
-    return _copy(tensor[each] for tensor, each in zip(sample, rows, strict=False))
+def _of_specs_shape(batch: Sample, specs: InputSpecs) -> Iterator[Sample]:
+    """Copies of a batch's parts. An input that has no batch dimension goes with each."""
+    shapes = [spec.shape for spec in specs]
+    pairs = zip(batch, shapes, strict=False)
+    columns = [each.split(shape[0]) if each.dim() and shape else [each] for each, shape in pairs]
+    for index in range(max(map(len, columns), default=0)):
+        sample = [column[index % len(column)] for column in columns]
+        if [tuple(each.shape) for each in sample] == shapes:
+            yield _copy(sample)
 
 
 def _with_progress(samples: Iterable[Sample], method: str) -> Iterable[Sample]:
@@ -179,4 +209,6 @@ def _with_progress(samples: Iterable[Sample], method: str) -> Iterable[Sample]:
             delay=PROGRESS_DELAY_SECONDS,
             leave=False,
         )
-    yield from samples
+    # Not `yield from`, which would close the source when calibration fails.
+    for sample in samples:  # noqa: UP028
+        yield sample

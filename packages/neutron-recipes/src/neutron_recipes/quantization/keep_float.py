@@ -18,12 +18,22 @@ def origins(captured: GraphModule, entries: Iterable[str], method: str) -> set[s
     """The traced names of the calls that `entries` name. These outlast ExecuTorch's passes."""
     names = LayerNames(captured)
     nodes = (node for entry in entries for node in names.select(entry, method))
-    return set(filter(None, map(traced_name, nodes)))
+    return set(keys_of(nodes))
+
+
+def keys_of(calls: Iterable[Node]) -> frozenset[str]:
+    return frozenset(filter(None, map(traced_name, calls)))
+
+
+def input_key(placeholder: Node) -> str:
+    return f"input {placeholder.name}"
 
 
 def unannotate(annotated: GraphModule, kept: Collection[str], is_qat: bool) -> None:
+    """`kept` holds the keys of calls, and of inputs that are rounded only for their int8 users."""
     floats = {node for node in annotated.graph.nodes if is_kept(node, kept)}
     inputs = annotated.graph.find_nodes(op="placeholder")
+    floats |= {node for node in inputs if input_key(node) in kept}
     floats |= _carriers_between(annotated, floats, inputs)
     floats |= {node for node in inputs if not floats.isdisjoint(node.users)}
     for node in floats:

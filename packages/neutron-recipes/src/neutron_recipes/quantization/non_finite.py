@@ -15,6 +15,10 @@ from neutron_recipes.graph.table import Trait, has
 _OBSERVER_ERRORS = (AssertionError, RuntimeError, ValueError, OverflowError)
 
 
+class RoundedToInfinityError(CalibrationError):
+    """The float model is sound, and only QAT's rounding has led to NaN or infinity."""
+
+
 def refuse_bad_weights(graph: GraphModule, method: str) -> None:
     for node in graph.graph.find_nodes(op="get_attr"):
         value = stored_value(node)
@@ -48,7 +52,7 @@ def explain_failure(
             ) from error
         if bad := _non_finite_results(prepared, sample):
             node = next(iter(bad))
-            raise CalibrationError(
+            raise RoundedToInfinityError(
                 f"{layer_name(node)} gives NaN or infinity once QAT rounds its input to int8, as "
                 "a small term then becomes 0. Use a PTQ recipe, or name the layers that compute "
                 "its input in keep_float (--keep-float)."

@@ -19,11 +19,13 @@ class Record:
 
     Attributes:
         kept_float: The traced names of the calls that stay float.
+        kept_on_cpu: Those of the int8 calls that the guard has taken from the NPU.
         factors: By name, what equalization has multiplied the model's tensors with.
         calibrated_on: The fingerprints of the first calibration samples' rows.
     """
 
     kept_float: set[str] = field(default_factory=set)
+    kept_on_cpu: set[str] = field(default_factory=set)
     factors: dict[str, list[torch.Tensor]] = field(default_factory=dict)
     calibrated_on: set[bytes] = field(default_factory=set)
 

@@ -5,10 +5,15 @@ from collections.abc import Iterator
 
 from torch.fx import GraphModule
 
-from neutron_recipes.data.samples import Sample
 from neutron_recipes.errors import ConfigError
 from neutron_recipes.options.config import NeutronRecipeConfig
-from neutron_recipes.quantization import bias_correction, equalization, keep_float, observers
+from neutron_recipes.quantization import (
+    bias_correction,
+    equalization,
+    keep_float,
+    observers,
+    parting,
+)
 from neutron_recipes.quantization.feeding import Feed
 from neutron_recipes.quantization.record import Record
 
@@ -17,8 +22,15 @@ class Remedies:
     """With the default options, none of these changes the graph."""
 
     def __init__(
-        self, config: NeutronRecipeConfig, method: str, record: Record, *, is_qat: bool
+        self,
+        config: NeutronRecipeConfig,
+        method: str,
+        record: Record,
+        spared: frozenset[str],
+        *,
+        is_qat: bool,
     ) -> None:
+        """`spared` holds the keys of the inputs and operands that the guard has chosen."""
         if is_qat and (unfit := [each for each in config.remedies if each != "keep_float"]):
             raise ConfigError(
                 f"{unfit[0]} is for post-training quantization: QAT finds its own ranges and "
@@ -28,10 +40,11 @@ class Remedies:
         self._method = method
         self._is_qat = is_qat
         self._record = record
+        self._spared = spared
 
     def on_captured(self, graph: GraphModule, feed: Feed) -> None:
         if entries := self._config.value_for("keep_float", self._method):
-            self._record.kept_float = keep_float.origins(graph, entries, self._method)
+            self._record.kept_float |= keep_float.origins(graph, entries, self._method)
         if self._config.equalize:
             self._record.factors = equalization.equalize(graph, lambda: feed.preview(lambda: None))
 
@@ -40,8 +53,10 @@ class Remedies:
             bias_correction.add_missing_biases(graph)
 
     def on_annotated(self, graph: GraphModule) -> None:
-        if self._record.kept_float:
-            keep_float.unannotate(graph, self._record.kept_float, self._is_qat)
+        if self._spared:
+            parting.part_operands(graph, self._spared, self._is_qat)
+        if kept := self._record.kept_float | self._spared:
+            keep_float.unannotate(graph, kept, self._is_qat)
         observers.choose(graph, self._config.observer)
 
     @contextlib.contextmanager
@@ -52,11 +67,3 @@ class Remedies:
                 watchers.enter_context(bias_correction.correcting(prepared))
             yield
         observers.narrow(prepared)
-
-    def unclipped(self, samples: list[Sample]) -> list[Sample]:
-        """Without the farthest one, if clipping such samples is what was asked for."""
-        if self._config.observer != "percentile" or len(samples) < 2:
-            return samples
-        return sorted(samples, key=lambda sample: max(float(t.double().norm()) for t in sample))[
-            :-1
-        ]

@@ -2,7 +2,8 @@
 
 import contextlib
 import copy
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 from executorch.backends.nxp.backend.neutron_map import NeutronMap
 from executorch.backends.nxp.nxp_backend import NeutronBackend, PayloadComposer
@@ -10,10 +11,11 @@ from executorch.exir.backend.backend_details import PreprocessResult
 from executorch.exir.backend.compile_spec_schema import CompileSpec
 from executorch.exir.lowered_backend_module import LoweredBackendModule
 from torch.export import ExportedProgram
+from torch.fx import Node
 
 from neutron_recipes.errors import CompilerError
 from neutron_recipes.graph.operators import is_qdq, operator_name
-from neutron_recipes.graph.provenance import layer_name
+from neutron_recipes.graph.provenance import captured_operator, layer_name, traced_name
 from neutron_recipes.toolchain.host_backend import (
     Conversion,
     HostPayload,
@@ -31,6 +33,31 @@ _PAYLOAD = "neutron_host_payload"
 _LISTED_LAYERS = 8
 
 
+class Layer(NamedTuple):
+    """A call of the captured model. `origin` is its traced name."""
+
+    origin: str
+    name: str
+    operator: str
+
+
+class PartitionError(CompilerError):
+    """`is_compilers` tells NXP's compiler from ExecuTorch's converter, which runs before it."""
+
+    method: str
+    layers: list[Layer]
+    is_compilers: bool
+
+
+def layers_of(nodes: Iterable[Node]) -> list[Layer]:
+    layers = {
+        origin: Layer(origin, layer_name(node), captured_operator(node) or operator_name(node))
+        for node in nodes
+        if _is_operator(node) and (origin := traced_name(node))
+    }
+    return list(layers.values())
+
+
 def compile_partition(
     method: str,
     partition: ExportedProgram,
@@ -42,6 +69,7 @@ def compile_partition(
     repaired: list[str],
 ) -> LoweredBackendModule:
     """`repaired` names the partition's operators that a repair has touched."""
+    conversion = None
     try:
         conversion = Conversion(copy.deepcopy(partition), compile_specs, converter)
         if for_board:
@@ -50,7 +78,10 @@ def compile_partition(
             result = PreprocessResult(processed_bytes=conversion.payload.to_bytes())
     # ExecuTorch's converter reports some faults by exiting.
     except (Exception, SystemExit) as error:
-        raise CompilerError(_describe_failure(method, partition, repaired, error)) from error
+        failure = PartitionError(_describe_failure(method, partition, repaired, error))
+        failure.method, failure.layers = method, layers_of(partition.graph.nodes)
+        failure.is_compilers = conversion is not None
+        raise failure from error
     backend_id = BOARD_BACKEND_ID if for_board else HOST_BACKEND_ID
     delegate = LoweredBackendModule(partition, backend_id, result.processed_bytes, compile_specs)
     delegate.meta = {"debug_handle_map": result.debug_handle_map, _PAYLOAD: conversion.payload}
@@ -89,14 +120,14 @@ def _compile(
     )
 
 
+def _is_operator(node: Node) -> bool:
+    return hasattr(node.target, "namespace") and not is_qdq(node)
+
+
 def _describe_failure(
     method: str, partition: ExportedProgram, repaired: list[str], error: BaseException
 ) -> str:
-    nodes = [
-        node
-        for node in partition.graph.nodes
-        if hasattr(node.target, "namespace") and not is_qdq(node)
-    ]
+    nodes = list(filter(_is_operator, partition.graph.nodes))
     operators = dict.fromkeys(map(operator_name, nodes))
     layers = list(dict.fromkeys(map(layer_name, nodes)))
     listed = ", ".join(layers[:_LISTED_LAYERS]) + (", ..." if layers[_LISTED_LAYERS:] else "")

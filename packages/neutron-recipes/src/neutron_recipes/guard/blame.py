@@ -1,4 +1,4 @@
-"""The net under the faults that nobody has found: a comparison with the float model."""
+"""Names the layer at which a quantized graph loses the most against the float model."""
 
 import collections
 from collections.abc import Sequence
@@ -7,53 +7,31 @@ import torch
 from torch.fx import GraphModule, Node
 
 from neutron_recipes.data.samples import Sample
-from neutron_recipes.findings import Findings
-from neutron_recipes.graph.editing import shape_of
-from neutron_recipes.graph.metrics import INT8_SQNR_DB, POOR_SQNR_DB, ErrorMeter
+from neutron_recipes.graph.aliases import viewed
+from neutron_recipes.graph.metrics import INT8_SQNR_DB, ErrorMeter
 from neutron_recipes.graph.operators import calls, is_dequantize, is_qdq
-from neutron_recipes.graph.provenance import layer_name, traced_name
+from neutron_recipes.graph.provenance import traced_name
 from neutron_recipes.graph.running import run_watched
-
-KIND = "lost_signal"
+from neutron_recipes.guard.verdict import Measure
+from neutron_recipes.search.running import result_nodes
 
 # The layer before one of these has its result already: BatchNorm is folded, and a ReLU clips.
 _ABSORBED = ("batch_norm", "relu", "hardtanh")
-
-_PTQ_REMEDY = (
-    "Check the calibration data, and verify the program. Name that layer in keep_float "
-    "(--keep-float), or let tune (--tune) find a remedy."
-)
-_QAT_REMEDY = (
-    "QAT's ranges are slow averages of each batch's extremes: train for more steps on larger "
-    "batches, use a PTQ recipe, or name that layer in keep_float (--keep-float)."
-)
+_SAMPLES = 8
 
 
-def check(
-    reference: GraphModule,
-    quantized: GraphModule,
-    samples: Sequence[Sample],
-    findings: Findings,
-    is_qat: bool,
-) -> None:
-    shapes = [shape_of(node) for node in reference.graph.find_nodes(op="placeholder")]
-    samples = [each for each in samples if [tensor.shape for tensor in each] == shapes]
-    meters: dict[int, ErrorMeter] = collections.defaultdict(ErrorMeter)
-    for sample in samples:
-        results = (run_watched(graph, sample, lambda *_: None) for graph in (reference, quantized))
-        for index, (expected, actual) in enumerate(zip(*results, strict=False)):
-            if _are_comparable(expected, actual):
-                meters[index].add(expected.flatten(), actual.flatten())
-    worst = min((meter.sqnr_db for meter in meters.values()), default=POOR_SQNR_DB)
-    if worst < POOR_SQNR_DB:
-        layer, loss = _largest_loss(reference, quantized, samples)
-        findings.warn(
-            KIND,
-            f"The quantized model has an SQNR of only {worst:.1f} dB against the float model, on "
-            f"{len(samples)} of its own samples. The largest loss, {loss:.1f} dB, is at "
-            f"{layer_name(layer)}. {_QAT_REMEDY if is_qat else _PTQ_REMEDY}",
-            layer,
-        )
+def blamed_layer(
+    reference: GraphModule, quantized: GraphModule, samples: Sequence[Sample], measure: Measure
+) -> tuple[Node, str]:
+    """The layer, and words for its loss. No layer's SQNR shows a lost part: that is the last."""
+    if measure.kind != "whole" and (results := result_nodes(reference)[measure.output :]):
+        layer = results[0]
+        while (source := viewed(layer)) is not None:
+            layer = source
+        return layer, ""
+    few = samples[:: max(len(samples) // _SAMPLES, 1)]
+    layer, loss = _largest_loss(reference, quantized, few)
+    return layer, f", {loss:.1f} dB,"
 
 
 def _largest_loss(

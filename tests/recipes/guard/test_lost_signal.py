@@ -34,7 +34,7 @@ def lost(program):
 @pytest.mark.parametrize(
     ("recipe_type", "options"),
     [
-        (PTQ, {"calibration_data": iter(DATA)}),
+        (PTQ, {"calibration_data": iter(DATA), "accuracy_guard": False}),
         (QAT, {"train_fn": lambda graph: graph(torch.cat([x for (x,) in DATA]))}),
     ],
 )
@@ -55,9 +55,8 @@ def test_a_layer_that_executorch_rewrites_is_named_too():
         nn.Conv1d(4, 4, 1), nn.Conv1d(4, 8, 3), nn.ReLU(), nn.Conv1d(8, 4, 1, bias=False)
     )
     data = samples((1, 4, 16))
-    edge = lower(
-        model, PTQ, (1, 4, 16), calibration_data=data, post_calibration_passes=negate_the_weights
-    )
+    options = {"post_calibration_passes": negate_the_weights, "accuracy_guard": False}
+    edge = lower(model, PTQ, (1, 4, 16), calibration_data=data, **options)
     assert [each.layer for each in lost(edge)] == ["'1' (conv1d)"]
 
 
@@ -74,6 +73,7 @@ def test_the_check_draws_no_random_numbers():
         PTQ_CPU,
         IMAGE,
         calibration_data=DATA,
+        own_kernels="aten::randn_like",
         post_calibration_passes=lambda _: states.append(torch.get_rng_state()),
     )
     assert torch.equal(torch.get_rng_state(), *states)

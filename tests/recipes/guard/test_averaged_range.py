@@ -10,6 +10,6 @@ from support.programs import QAT_CPU, session
 def test_a_first_sample_that_is_smaller_than_the_rest(first_scale, is_poor):
     first, *rest = samples(IMAGE, count=8)
     model, data = build(models.conv), [(first_scale * first[0],), *rest]
-    exported = session(model, QAT_CPU, IMAGE, calibration_data=data)
+    exported = session(model, QAT_CPU, IMAGE, calibration_data=data, accuracy_guard=False)
     assert ("averaged_range" in kinds(exported, repaired=False)) == is_poor
     assert (program_sqnr(exported, model, data) < 20) == is_poor

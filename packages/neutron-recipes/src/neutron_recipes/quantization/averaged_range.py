@@ -1,6 +1,6 @@
 """QAT's ranges follow the data slowly, so without training they are almost the first sample's.
 
-Other ranges would change the bytes of nearly every such export, so this is reported only.
+Where that clips much, the guard calibrates as PTQ does.
 """
 
 import collections

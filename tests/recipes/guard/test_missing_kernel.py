@@ -1,7 +1,7 @@
 import pytest
 from torch.nn import functional as F
 
-from neutron_recipes import explain
+from neutron_recipes import ModelError, explain
 from support.faults import case, conv
 from support.judging import program_sqnr
 from support.programs import PTQ, PTQ_CPU
@@ -11,10 +11,13 @@ def warnings(exported):
     return [each for each in explain(exported).findings if each.kind == "missing_kernel"]
 
 
-def test_it_names_the_operator_and_its_kernel():
-    (warning,) = warnings(case(lambda m, x: m.a(x).median(1).values, a=conv()).export(PTQ))
-    assert warning.layer.startswith("median at ")
-    assert "aten::median.dim_values" in warning.message
+def test_it_is_refused_unless_the_firmware_brings_the_kernel():
+    model = case(lambda m, x: m.a(x).median(1).values, a=conv())
+    with pytest.raises(ModelError, match=r"median at .* own_kernels=\['aten::median.dim_values'\]"):
+        model.export(PTQ)
+    exported = model.export(PTQ, own_kernels="aten::median")
+    assert not explain(exported).findings
+    assert program_sqnr(exported, model.build(), model.data) > 20
 
 
 @pytest.mark.slow
@@ -32,7 +35,7 @@ def test_it_names_the_operator_and_its_kernel():
 )
 def test_it_warns_exactly_where_the_runtime_fails(function):
     model = case(function, a=conv())
-    exported = model.export(PTQ_CPU)
+    exported = model.export(PTQ_CPU, keep_old_bytes=True)
     if warnings(exported):
         with pytest.raises(RuntimeError, match=r"0x:?1[24]"):
             program_sqnr(exported, model.build(), model.data)

@@ -1,0 +1,1 @@
+"""The accuracy guard: every export is measured, and then mended or refused."""

@@ -1,0 +1,48 @@
+"""What a program takes on the board, to say what mending it has cost."""
+
+from dataclasses import dataclass
+
+import torch
+from executorch.exir import EdgeProgramManager
+
+from neutron_recipes.programs.dataflow import Dataflow
+from neutron_recipes.programs.description import describe_program
+from neutron_recipes.programs.method import first_result
+
+
+@dataclass(frozen=True)
+class Cost:
+    """What a program takes on the board. `ram_bytes` is `MemoryBudget`'s estimate."""
+
+    partitions: int
+    flash_bytes: int
+    ram_bytes: int
+    float_operators: int = 0
+
+    @classmethod
+    def of(cls, manager: EdgeProgramManager, pte: bytes) -> "Cost":
+        saved = describe_program(pte)
+        flows = (Dataflow(manager.exported_program(method)) for method in manager.methods)
+        results = (
+            first_result(step.node.meta.get("val"))
+            for flow in flows
+            for step in flow.steps
+            if step.delegate is None and not step.is_conversion
+        )
+        return cls(
+            sum(len(method.partitions) for method in saved.methods.values()),
+            saved.memory.flash_bytes,
+            saved.memory.ram_bytes,
+            sum(torch.is_tensor(each) and each.is_floating_point() for each in results),
+        )
+
+    def since(self, before: "Cost | None") -> str:
+        """Such as `partitions 1 to 2, float operators 0 to 3, ...`."""
+
+        def change(field: str) -> str:
+            return " to ".join(f"{getattr(each, field):,}" for each in (before, self) if each)
+
+        return (
+            f"partitions {change('partitions')}, float operators {change('float_operators')}, "
+            f"flash {change('flash_bytes')} bytes, estimated RAM {change('ram_bytes')} bytes"
+        )

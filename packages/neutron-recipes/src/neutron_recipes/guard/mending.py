@@ -1,0 +1,179 @@
+"""The guard's use of the search: when a quantized graph fails, and what is worth doing about it."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from torch.fx import GraphModule, Node
+
+from neutron_recipes.graph.aliases import viewed
+from neutron_recipes.graph.metrics import POOR_SQNR_DB
+from neutron_recipes.graph.operators import calls
+from neutron_recipes.guard.lowered import Reference
+from neutron_recipes.guard.verdict import FAIR_DB, GOOD_DB, RUINED_DB, Measure, Verdict
+from neutron_recipes.quantization.equalization import can_equalize
+from neutron_recipes.search.places import Place, Price, single_places
+from neutron_recipes.search.running import (
+    Outputs,
+    Runner,
+    output_names,
+    result_nodes,
+    runnable_copy,
+)
+from neutron_recipes.search.search import Aim, Attempt, Choice, Quantized, Search
+from neutron_recipes.search.simulation import Simulation
+
+# Options that are no fields of the config.
+WITHOUT_WILD = "without_wild"
+AS_PTQ = "as_ptq"
+
+# In dB: what a step has to gain, and what one that splits a partition has to.
+_GAIN = 3.0
+_SPLITTING_GAIN = 6.0
+# What sparing the model's two ends has to gain for a doubt to count as a fault.
+_PROVING_GAIN = 10.0
+# What may be given up of the best that can be reached, for fewer float operators.
+_SLACK = 1.5
+_SIMULATION_ERROR = 3.0
+# The lowered program runs sample by sample, and a fault in it shows at once.
+_LOWERED_SAMPLES = 8
+
+
+class Mending(Search[Verdict]):
+    """`free` names the options that the guard may change."""
+
+    with_scores = True
+
+    def __init__(
+        self,
+        reference: GraphModule,
+        runner: Runner,
+        quantize: Callable[[Choice], Quantized],
+        free: Sequence[str],
+    ) -> None:
+        super().__init__(runner)
+        self._reference, self._quantize, self._free = reference, quantize, free
+        self._names = output_names(reference)
+        self.expected = runner.outputs(runnable_copy(reference, with_scores=True))
+        # The measures that are no proof by themselves, and have been shown to be a fault here.
+        self.proven: set[Measure] = set()
+        self._was_ruined = False
+        self._few = slice(None, None, math.ceil(len(runner.samples) / _LOWERED_SAMPLES))
+        self._few_outputs: dict[Attempt[Verdict], Outputs] = {}
+
+    def fails(self, attempt: Attempt[Verdict]) -> bool:
+        """A poor variation counts if it arises at the model's ends. Within, it is int8's noise."""
+        verdict, results = attempt.figures, result_nodes(self._reference)
+        doubts = [
+            measure
+            for measure, figure in verdict.figures.items()
+            if figure < POOR_SQNR_DB and not measure.is_proof
+            if not any(map(_has_fixed_range, results[measure.output :][:1]))
+        ]
+        if doubts:
+            simulation = self.simulation(attempt)
+            places = self.places(simulation)
+            ends = [place for place in places if place.price <= Price.OUTER or place.is_last]
+            now, spared = self.simulated(simulation, []), self.simulated(simulation, ends)
+            bars = {each: max(now[each] + _PROVING_GAIN, POOR_SQNR_DB) for each in doubts}
+            self.proven |= {each for each, bar in bars.items() if spared[each] >= bar}
+        # Parts in unlike units are rare, and cheap to mend, so those need not be lost to count.
+        parts = (figure for each, figure in verdict.figures.items() if each.kind == "part")
+        return self.lowest(verdict) < POOR_SQNR_DB or any(figure < FAIR_DB for figure in parts)
+
+    def lowest(self, verdict: Verdict) -> float:
+        return verdict.worst(self.proven)[1]
+
+    def gains(self, new: Verdict, old: Verdict) -> bool:
+        return old.shortfall(self.proven) - new.shortfall(self.proven) >= _GAIN
+
+    def run(self) -> None:
+        self._was_ruined = self.lowest(self.best.figures) < RUINED_DB
+        super().run()
+
+    def quantize(self, choice: Choice) -> Quantized:
+        return self._quantize(choice)
+
+    def measure(self, outputs: Outputs) -> Verdict:
+        return Verdict(self.expected, outputs, self._names)
+
+    def on_attempt(self, attempt: Attempt[Verdict], outputs: Outputs) -> None:
+        self._few_outputs[attempt] = [each[self._few].clone() for each in outputs]
+
+    def reference_for_lowering(self, attempt: Attempt[Verdict]) -> Reference:
+        count = len(result_nodes(self._reference))
+        expected = [each[self._few].clone() for each in self.expected[:count]]
+        return Reference(self.runner.samples[self._few], expected, self._few_outputs[attempt])
+
+    def is_met(self, figures: Verdict) -> bool:
+        return self.lowest(figures) >= FAIR_DB
+
+    def helps(self, new: Attempt[Verdict], old: Attempt[Verdict]) -> bool:
+        if self.gains(new.figures, old.figures):
+            return True
+        # One fault can hide the gain of mending another.
+        is_harmless = new.choice.places == old.choice.places and not self.gains(
+            old.figures, new.figures
+        )
+        return is_harmless and self.gains(self._reachable(new), self._reachable(old))
+
+    def remedies(self) -> Iterator[dict[str, Any]]:
+        """A trial takes a calibration, so only those are made that may help."""
+        if WITHOUT_WILD in self._free:
+            yield {WITHOUT_WILD: True}
+        extremes = self.simulated(self.simulation(self.best), self.best.choice.places)
+        if "observer" in self._free and self.gains(extremes, self.best.figures):
+            yield {"observer": "minmax"}
+        changes: list[dict[str, Any]] = [{"observer": "percentile"}, {"correct_bias": True}]
+        if can_equalize(self._reference):
+            changes.insert(0, {"equalize": True})
+        for change in changes:
+            if change.keys() <= {*self._free} and not self.is_met(self._reachable(self.best)):
+                yield change
+
+    def places(self, simulation: Simulation) -> list[Place]:
+        return single_places(self._reference, simulation)
+
+    def aim(self, now: Verdict, reachable: Verdict, price: Price) -> Aim[Verdict] | None:
+        counted = [each for each in now.figures if each.is_proof or each in self.proven]
+        failing = [each for each in counted if now[each] < FAIR_DB]
+        # What is not being mended must not get worse.
+        aims = {each: min(now[each] - 1, reachable[each] - 1, GOOD_DB) for each in now.figures}
+        if price == Price.WEIGHTS:
+            if not self._was_ruined or self.lowest(self.best.figures) >= POOR_SQNR_DB:
+                return None
+            raised = {each: min(reachable[each] - _SLACK, FAIR_DB) for each in failing}
+        else:
+            gain = _SPLITTING_GAIN if price == Price.INNER else _GAIN
+            raised = {
+                each: min(reachable[each] - _SLACK, GOOD_DB)
+                for each in (counted if price == Price.INNER else now.figures)
+                if reachable[each] >= max(now[each], 0) + gain
+            }
+        if raised.keys().isdisjoint(failing):
+            return None
+        aims |= raised
+
+        def gap(verdict: Verdict) -> float:
+            return max(aim - verdict[measure] for measure, aim in aims.items())
+
+        return Aim(
+            is_met=lambda verdict: gap(verdict) <= 0,
+            noise=lambda verdict: 10 ** (gap(verdict) / 10),
+            is_confirmed=lambda verdict: all(
+                verdict[each] >= aim - _SIMULATION_ERROR for each, aim in raised.items()
+            ),
+        )
+
+    def _reachable(self, attempt: Attempt[Verdict]) -> Verdict:
+        """With every layer that has weights still int8."""
+        simulation = self.simulation(attempt)
+        places = self.places(simulation)
+        return self.simulated(simulation, [each for each in places if each.price < Price.WEIGHTS])
+
+
+def _has_fixed_range(result: Node) -> bool:
+    """Steps of 1/256 are as fine as anyone reads a probability."""
+    while (source := viewed(result)) is not None and not calls(result, "sigmoid", "tanh"):
+        result = source
+    return calls(result, "softmax", "sigmoid", "tanh")

@@ -1,0 +1,206 @@
+"""`tune`'s use of the search: a target on labelled samples, and choices that a config can hold."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+from neutron_recipes.accuracy.judge import compare
+from neutron_recipes.accuracy.own_metric import Metric
+from neutron_recipes.accuracy.tally import Tally
+from neutron_recipes.accuracy.target import Target
+from neutron_recipes.accuracy.top1 import Accuracy
+from neutron_recipes.data import LabelledSample
+from neutron_recipes.graph.aliases import viewed, writes
+from neutron_recipes.graph.metrics import SQNR_LIMIT_DB
+from neutron_recipes.graph.provenance import traced_name
+from neutron_recipes.inputs.spec import get_example_input
+from neutron_recipes.pipeline.subject import Subject
+from neutron_recipes.pipeline.tuning import Trial
+from neutron_recipes.quantization import keep_float
+from neutron_recipes.quantization.equalization import can_equalize
+from neutron_recipes.quantization.feeding import Feed
+from neutron_recipes.quantization.layer_names import fused_with
+from neutron_recipes.quantization.weighted import multiplications
+from neutron_recipes.search.places import Place, Price, named_places
+from neutron_recipes.search.running import Outputs, Runner, runnable_copy
+from neutron_recipes.search.search import Aim, Attempt, Choice, Quantized, Search
+from neutron_recipes.search.simulation import Simulation
+
+_OBSERVERS = ("percentile", "minmax", "mse")
+# A layer that adds less than this share of the present noise is harmless.
+_HARMLESS_NOISE = 0.01
+_SENSITIVITY_SAMPLES = 16
+
+
+class OutOfTimeError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Figures:
+    accuracy: Accuracy | None
+    agreement: float | None
+    sqnr_db: float
+
+
+def quantized(subject: Subject, names: Sequence[str], choice: Choice) -> Quantized:
+    layers = subject.plan.config.value_for("keep_float", subject.method)
+    layers += tuple(place.name for place in choice.places)
+    plan, method = subject.replanned(**choice.options, keep_float=layers), subject.method
+    examples = [get_example_input(plan.config.input_spec_for(method))]
+    feed = Feed(plan.config, method, names, examples, plan.findings[method], None)
+    return subject.quantize(plan, feed)
+
+
+class Tuner(Search[Figures]):
+    """`trials` are in the order of `attempts`."""
+
+    def __init__(
+        self,
+        subject: Subject,
+        names: Sequence[str],
+        samples: Sequence[LabelledSample],
+        *,
+        target: Target,
+        metric: Metric | None,
+        label_problem: str | None,
+        deadline: float,
+        progress: Callable[[Trial], object],
+    ) -> None:
+        super().__init__(Runner([each.inputs for each in samples]))
+        self._subject, self._names, self._samples = subject, names, samples
+        self._target, self._metric, self._label_problem = target, metric, label_problem
+        self._deadline, self._progress = deadline, progress
+        self._expected = self.runner.outputs(runnable_copy(subject.captured))
+        self.trial_start = time.monotonic()
+        self.row_count = sum(each.row_count for each in samples)
+        self.trials: list[Trial] = []
+
+    def choice(self) -> int:
+        """The position of the cheapest trial that meets the target, or else of the best."""
+        if self.trials[0].met:
+            return 0
+        return min(range(len(self.trials)), key=lambda at: self._preference(self.trials[at]))
+
+    def sensitivity(self) -> dict[str, float]:
+        """The SQNR with only one layer in int8, worst first."""
+        first = self.attempts[0].quantized.calibrated
+        runner = Runner(self.runner.samples[:_SENSITIVITY_SAMPLES])
+        expected = [each[:_SENSITIVITY_SAMPLES] for each in self._expected]
+        simulation = Simulation(first, runner, with_scores=False)
+        figures = {
+            place.name: _sqnr_db(expected, simulation.outputs(simulation.keys - place.keys))
+            for place in self.places(simulation)
+            if place.keys & simulation.int8_layers
+        }
+        return dict(sorted(figures.items(), key=lambda each: each[1]))
+
+    def quantize(self, choice: Choice) -> Quantized:
+        self._check_time(self.trials[-1].seconds)
+        self.trial_start = time.monotonic()
+        return quantized(self._subject, self._names, choice)
+
+    def simulated(self, simulation: Simulation, spared: Sequence[Place]) -> Figures:
+        self._check_time(0)
+        return super().simulated(simulation, spared)
+
+    def measure(self, outputs: Outputs) -> Figures:
+        tally = Tally(self._subject.plan.config.input_spec_for(self._subject.method), self._metric)
+        for index, sample in enumerate(self._samples):
+            tally.add(
+                sample, *([each[index] for each in side] for side in (self._expected, outputs))
+            )
+        accuracy = tally.accuracy(with_interval=False)
+        figures = Figures(accuracy, tally.agreement, _sqnr_db(self._expected, outputs))
+        self._target.check_measurable(figures, tally.unmeasured(self._label_problem) or "")
+        return figures
+
+    def on_attempt(self, attempt: Attempt[Figures], outputs: Outputs) -> None:
+        plan, figures = attempt.quantized.details.plan, attempt.figures
+        trial = Trial(
+            plan.config.remedies,
+            **vars(figures),
+            npu_share=self._int8_share(plan.config.keep_float),
+            met=not self._target.shortfall(figures),
+            seconds=time.monotonic() - self.trial_start,
+        )
+        self.trials.append(trial)
+        self._progress(trial)
+
+    def is_met(self, figures: Figures | Trial) -> bool:
+        """With room to spare, so that it is likely to hold on the samples that are held back."""
+        return not self._target.shortfall(figures, doubting=self.row_count)
+
+    def helps(self, new: Attempt[Figures], old: Attempt[Figures]) -> bool:
+        return self._quality(new.figures) < self._quality(old.figures)
+
+    def remedies(self) -> Iterator[dict[str, Any]]:
+        equalizing = [{"equalize": True}] if can_equalize(self._subject.captured) else []
+        config = self._subject.plan.config
+        observers = [{"observer": each} for each in _OBSERVERS if not config.get_quantizer_fn]
+        # Equalization comes up twice: a wild value may have hidden its gain the first time.
+        changes: tuple[dict[str, Any], ...] = (*equalizing, *observers, *equalizing)
+        for change in (*changes, {"correct_bias": True}):
+            if not change.items() <= (config.remedies | self.best.choice.options).items():
+                yield change
+
+    def places(self, simulation: Simulation) -> list[Place]:
+        subject = self._subject
+        own = subject.plan.config.value_for("keep_float", subject.method)
+        floats = keep_float.origins(subject.captured, own, subject.method)
+        places = named_places(subject.captured, subject.method)
+        return [place for place in places if not place.keys <= floats]
+
+    def aim(self, now: Figures, reachable: Figures, price: Price) -> Aim[Figures] | None:
+        # What costs nothing is enough if it meets the target, even without room to spare.
+        is_free_enough = (
+            not self._target.shortfall(self.best.figures) and not self.best.choice.places
+        )
+        if is_free_enough or (price < Price.WEIGHTS and not self.is_met(reachable)):
+            return None
+        allowed = _noise(reachable) + _HARMLESS_NOISE * _noise(now)
+        return Aim(self.is_met, lambda figures: _noise(figures) / allowed, self.is_met)
+
+    def _check_time(self, needed: float) -> None:
+        if time.monotonic() + needed > self._deadline:
+            raise OutOfTimeError
+
+    def _quality(self, figures: Figures | Trial) -> tuple[float, ...]:
+        """Lower is better."""
+        doubted = self._target.shortfall(figures, doubting=self.row_count)
+        return self._target.shortfall(figures), doubted, -figures.sqnr_db
+
+    def _preference(self, trial: Trial) -> tuple[float, ...]:
+        layers = len(trial.options.get("keep_float", ()))
+        if self.is_met(trial):
+            return 0, layers, -trial.npu_share, len(trial.options), -trial.sqnr_db
+        # Of equally good ones, the one with the fewest float layers.
+        return 1, *self._quality(trial)[:2], layers, -trial.sqnr_db
+
+    def _int8_share(self, layers: Any) -> float:
+        captured = self._subject.captured
+        floats = keep_float.origins(captured, layers, self._subject.method)
+        work = {node: _work(node) for node in captured.graph.nodes}
+        kept = sum(count for node, count in work.items() if traced_name(node) in floats)
+        return 100 * (1 - kept / max(sum(work.values()), 1))
+
+
+def _sqnr_db(expected: Outputs, actual: Outputs) -> float:
+    return min((each.worst_db for each in compare(expected, actual)), default=SQNR_LIMIT_DB)
+
+
+def _noise(figures: Figures) -> float:
+    return 10 ** (-figures.sqnr_db / 10)
+
+
+def _work(node: Node) -> int:
+    """Multiplications, or else the size of the result. Views and fused operators have none."""
+    value = node.meta.get("val")
+    if node.op != "call_function" or not isinstance(value, torch.Tensor):
+        return 0
+    is_free = fused_with(node)[0] is not node or (viewed(node) and not writes(node))
+    return 0 if is_free else multiplications(node) or value.numel()

@@ -1,0 +1,86 @@
+"""The places that a search can spare their rounding, and what each costs on the board."""
+
+import enum
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from torch.fx import GraphModule, Node
+
+from neutron_recipes.graph.operators import calls
+from neutron_recipes.graph.provenance import layer_name, traced_name
+from neutron_recipes.quantization import keep_float
+from neutron_recipes.quantization.layer_names import LayerNames, fused_with
+from neutron_recipes.quantization.weighted import multiplications
+from neutron_recipes.search.simulation import Simulation
+
+
+class Price(enum.IntEnum):
+    """The cheapest first."""
+
+    # An input that no integer operator needs rounded, or an operand of `cat` with its own range.
+    NONE = enum.auto()
+    # An operator before the first layer with weights, or after the last: it splits no partition.
+    OUTER = enum.auto()
+    INNER = enum.auto()
+    WEIGHTS = enum.auto()
+
+
+@dataclass(frozen=True)
+class Place:
+    """`keys` are those that `keep_float.unannotate` takes."""
+
+    name: str
+    keys: frozenset[str]
+    price: Price
+    # Whether no layer with weights follows it.
+    is_last: bool = False
+
+
+def keys_of(places: Iterable[Place]) -> frozenset[str]:
+    return frozenset(key for place in places for key in place.keys)
+
+
+def single_places(captured: GraphModule, simulation: Simulation) -> list[Place]:
+    """Each int8 layer by itself, in the order of execution, after those that cost nothing."""
+    layers: dict[Node, list[Node]] = {}
+    for node in filter(traced_name, _calls(captured)):
+        first = fused_with(node)[0]
+        is_apart = calls(node, "sigmoid", "tanh") and traced_name(node) in simulation.readers
+        layers.setdefault(node if is_apart else first, []).append(node)
+    pricing = _Pricing(captured)
+    places = (pricing.place(layer_name(first), nodes) for first, nodes in layers.items())
+    free = (Place(name, frozenset([key]), Price.NONE) for key, name in simulation.free.items())
+    return [*free, *(place for place in places if place.keys & simulation.int8_layers)]
+
+
+def named_places(captured: GraphModule, method: str) -> list[Place]:
+    """The layers as `keep_float` can name them, so that a config can hold the result."""
+    names, pricing, order = LayerNames(captured), _Pricing(captured), _calls(captured)
+    return [
+        pricing.place(name, names.select(name, method))
+        for name in dict.fromkeys(map(names.name_of, order))
+    ]
+
+
+class _Pricing:
+    def __init__(self, captured: GraphModule) -> None:
+        nodes = list(captured.graph.nodes)
+        self._weighted = set(filter(multiplications, nodes))
+        self._after: set[Node] = set()
+        self._before: set[Node] = set()
+        for node in nodes:
+            if any(each in self._weighted or each in self._after for each in node.all_input_nodes):
+                self._after.add(node)
+        for node in reversed(nodes):
+            if any(each in self._weighted or each in self._before for each in node.users):
+                self._before.add(node)
+
+    def place(self, name: str, nodes: Iterable[Node]) -> Place:
+        own = set(nodes)
+        price = Price.INNER if own & self._after & self._before else Price.OUTER
+        price = Price.WEIGHTS if own & self._weighted else price
+        return Place(name, keep_float.keys_of(own), price, not own & self._before)
+
+
+def _calls(graph: GraphModule) -> Iterator[Node]:
+    return (node for node in graph.graph.nodes if node.op == "call_function")

@@ -1,0 +1,197 @@
+"""The order in which changes are tried: what is free on the board first, then float layers."""
+
+import abc
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from torch.fx import GraphModule
+
+from neutron_recipes.search.fewest import needed
+from neutron_recipes.search.places import Place, Price, keys_of
+from neutron_recipes.search.running import Outputs, Runner, runnable_copy
+from neutron_recipes.search.simulation import Simulation
+
+Figures = TypeVar("Figures")
+
+# How many operators without weights may go float in place of one layer with weights.
+_WORTH_OF_WEIGHTS = 10
+
+
+@dataclass(frozen=True)
+class Choice:
+    """`options` are those that cost nothing on the board."""
+
+    options: dict[str, Any] = field(default_factory=dict)
+    places: tuple[Place, ...] = ()
+
+
+@dataclass(frozen=True)
+class Quantized:
+    """`calibrated` is `graph` before conversion. `details` are for whoever made it."""
+
+    graph: GraphModule
+    calibrated: GraphModule
+    details: Any
+
+
+@dataclass(eq=False)
+class Attempt(Generic[Figures]):
+    choice: Choice
+    quantized: Quantized
+    figures: Figures
+    simulation: Simulation | None = None
+
+
+@dataclass(frozen=True)
+class Aim(Generic[Figures]):
+    """What float layers are to reach. `noise` is relative to the most that is allowed."""
+
+    is_met: Callable[[Figures], bool]
+    noise: Callable[[Figures], float]
+    # A real trial differs a little from a simulated one.
+    is_confirmed: Callable[[Figures], bool]
+
+
+class Search(abc.ABC, Generic[Figures]):
+    """A subclass says how to quantize and what is good. `best` is the result so far."""
+
+    best: Attempt[Figures]
+    with_scores = False
+
+    def __init__(self, runner: Runner) -> None:
+        self.runner = runner
+        self.attempts: list[Attempt[Figures]] = []
+
+    @abc.abstractmethod
+    def quantize(self, choice: Choice) -> Quantized: ...
+
+    @abc.abstractmethod
+    def measure(self, outputs: Outputs) -> Figures: ...
+
+    @abc.abstractmethod
+    def is_met(self, figures: Figures) -> bool: ...
+
+    @abc.abstractmethod
+    def helps(self, new: Attempt[Figures], old: Attempt[Figures]) -> bool: ...
+
+    @abc.abstractmethod
+    def remedies(self) -> Iterator[dict[str, Any]]:
+        """Changes of the options. Each is tried on top of `best`."""
+
+    @abc.abstractmethod
+    def places(self, simulation: Simulation) -> list[Place]: ...
+
+    @abc.abstractmethod
+    def aim(self, now: Figures, reachable: Figures, price: Price) -> Aim[Figures] | None:
+        """None if what places up to `price` can reach is not worth having."""
+
+    @abc.abstractmethod
+    def on_attempt(self, attempt: Attempt[Figures], outputs: Outputs) -> None: ...
+
+    def start(self, choice: Choice, quantized: Quantized) -> Attempt[Figures]:
+        self.best = self._judged(choice, quantized)
+        return self.best
+
+    def run(self) -> None:
+        start = self.best
+        self._spare(Price.NONE)
+        for change in self.remedies():
+            if self.is_met(self.best.figures):
+                return
+            choice = self.best.choice
+            attempt = self.attempt(dataclasses.replace(choice, options=choice.options | change))
+            if self.helps(attempt, self.best):
+                self.best = attempt
+        for price in (Price.OUTER, Price.INNER, Price.WEIGHTS):
+            self._spare(price)
+        # The free remedies may have been kept for gains that no longer matter.
+        if any(place.price > Price.NONE for place in self.best.choice.places):
+            plainer = self.attempt(Choice(start.choice.options, self.best.choice.places))
+            if self.is_met(plainer.figures) or not self.helps(self.best, plainer):
+                self.best = plainer
+
+    def attempt(self, choice: Choice) -> Attempt[Figures]:
+        known = next((each for each in self.attempts if each.choice == choice), None)
+        return known or self._judged(choice, self.quantize(choice))
+
+    def simulation(self, attempt: Attempt[Figures]) -> Simulation:
+        """Of the attempt's options, with no place spared yet."""
+        # A corrected bias is right only together with the rounded weights.
+        options = {key: on for key, on in attempt.choice.options.items() if key != "correct_bias"}
+        plain = self.attempt(Choice(options))
+        if plain.simulation is None:
+            calibrated = plain.quantized.calibrated
+            plain.simulation = Simulation(calibrated, self.runner, with_scores=self.with_scores)
+        return plain.simulation
+
+    def simulated(self, simulation: Simulation, spared: Sequence[Place]) -> Figures:
+        return self.measure(simulation.outputs(keys_of(spared)))
+
+    def _judged(self, choice: Choice, quantized: Quantized) -> Attempt[Figures]:
+        graph = runnable_copy(quantized.graph, with_scores=self.with_scores)
+        outputs = self.runner.outputs(graph)
+        self.attempts.append(Attempt(choice, quantized, self.measure(outputs)))
+        self.on_attempt(self.attempts[-1], outputs)
+        return self.attempts[-1]
+
+    def _spare(self, price: Price) -> None:
+        """Spare as few places as will do, of those that cost no more than `price`."""
+        if self.is_met(self.best.figures):
+            return
+        simulation, before = self.simulation(self.best), self.best
+        places = self.places(simulation)
+        allowed = [place for place in places if place.price <= price]
+        if not any(place.price == price for place in allowed):
+            return
+        weighted = [place for place in places if place.price == Price.WEIGHTS]
+        now, reachable = (
+            self.simulated(simulation, each) for each in (before.choice.places, allowed)
+        )
+        if (aim := self.aim(now, reachable, price)) is None:
+            return
+        for spared in self._growing_sets(simulation, allowed, aim, aim.noise(reachable)):
+            # A float model meets any target, and is no answer. A lone layer has no other.
+            if len(weighted) > 1 and all(place in spared for place in weighted):
+                break
+            if price > Price.NONE:
+                floats = keys_of(place for place in spared if place.price > Price.NONE)
+                stranded = simulation.stranded(floats, keys_of(weighted))
+                spared = [place for place in places if place in spared or place.keys <= stranded]
+            attempt = self.attempt(Choice(before.choice.options, tuple(spared)))
+            if self.helps(attempt, self.best):
+                self.best = attempt
+            if aim.is_confirmed(attempt.figures):
+                break
+
+    def _growing_sets(
+        self, simulation: Simulation, allowed: list[Place], aim: Aim[Figures], least_noise: float
+    ) -> Iterator[list[Place]]:
+        """The fewest that meet `aim` in the simulation, and then more, the most harmful first."""
+        noise, share = least_noise, (1 - least_noise) / 2 / len(allowed)
+
+        def is_harmless(run: Sequence[Place], rest: list[Place]) -> bool:
+            nonlocal noise
+            figures = self.simulated(simulation, rest)
+            if is_within := aim.noise(figures) <= noise + share * len(run) and aim.is_met(figures):
+                noise = aim.noise(figures)
+            return is_within
+
+        def without(place: Place) -> Figures:
+            return self.simulated(simulation, [each for each in spared if each != place])
+
+        def harm(place: Place) -> float:
+            worth = _WORTH_OF_WEIGHTS if place.price == Price.WEIGHTS else 1
+            return (aim.noise(without(place)) - noise) / worth
+
+        spared, restored = needed(allowed, is_harmless), list[Place]()
+        weighted = sum(place.price == Price.WEIGHTS for place in allowed)
+        for place in sorted(spared, key=harm):
+            floats = sum(each.price == Price.WEIGHTS for each in spared)
+            has_to = place.price == Price.WEIGHTS and floats == weighted > 1
+            if has_to or aim.is_met(without(place)):
+                spared.remove(place)
+                restored.insert(0, place)
+        for count in sorted({min(2**power // 2, len(restored)) for power in range(4)}):
+            yield [place for place in allowed if place in spared or place in restored[:count]]
