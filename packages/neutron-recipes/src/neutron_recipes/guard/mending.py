@@ -30,8 +30,9 @@ AS_PTQ = "as_ptq"
 # In dB: what a step has to gain, and what one that splits a partition has to.
 _GAIN = 3.0
 _SPLITTING_GAIN = 6.0
-# What sparing the model's two ends has to gain for a doubt to count as a fault.
-_PROVING_GAIN = 10.0
+# What sparing the model's two ends has to gain, and to reach, for a doubt to count as a fault.
+_PROVING_GAIN = 6.0
+_PROVING_DB = 15.0
 # What may be given up of the best that can be reached, for fewer float operators.
 _SLACK = 1.5
 _SIMULATION_ERROR = 3.0
@@ -71,12 +72,7 @@ class Mending(Search[Verdict]):
             if not any(map(_has_fixed_range, results[measure.output :][:1]))
         ]
         if doubts:
-            simulation = self.simulation(attempt)
-            places = self.places(simulation)
-            ends = [place for place in places if place.price <= Price.OUTER or place.is_last]
-            now, spared = self.simulated(simulation, []), self.simulated(simulation, ends)
-            bars = {each: max(now[each] + _PROVING_GAIN, POOR_SQNR_DB) for each in doubts}
-            self.proven |= {each for each, bar in bars.items() if spared[each] >= bar}
+            self._prove(self.simulation(attempt), doubts)
         # Parts in unlike units are rare, and cheap to mend, so those need not be lost to count.
         parts = (figure for each, figure in verdict.figures.items() if each.kind == "part")
         return self.lowest(verdict) < POOR_SQNR_DB or any(figure < FAIR_DB for figure in parts)
@@ -164,6 +160,18 @@ class Mending(Search[Verdict]):
                 verdict[each] >= aim - _SIMULATION_ERROR for each, aim in raised.items()
             ),
         )
+
+    def _prove(self, simulation: Simulation, doubts: list[Measure]) -> None:
+        places, now = self.places(simulation), self.simulated(simulation, [])
+        ends = [place for place in places if place.price <= Price.OUTER]
+        last = [place for place in places if place.is_last and place.price == Price.WEIGHTS]
+        spared = self.simulated(simulation, ends)
+        bars = {each: max(now[each] + _PROVING_GAIN, _PROVING_DB) for each in doubts}
+        self.proven |= {each for each, bar in bars.items() if spared[each] >= bar}
+        # The last layer's own rounding counts only where all before it is fine.
+        if ruined := [each for each in doubts if now[each] < RUINED_DB]:
+            spared = self.simulated(simulation, [*ends, *last])
+            self.proven |= {each for each in ruined if spared[each] >= FAIR_DB}
 
     def _reachable(self, attempt: Attempt[Verdict]) -> Verdict:
         """With every layer that has weights still int8."""

@@ -130,7 +130,7 @@ class _Guard:
         self, search: Mending, reference: GraphModule, result: Attempt[Verdict]
     ) -> None:
         # A doubt that has been mended as far as it goes is int8's noise again.
-        measure = result.figures.failing(search.proven if result.choice == Choice() else ())
+        measure = result.figures.failing(() if self._mends else search.proven)
         if measure is None:
             return
         layer, loss = blamed_layer(
