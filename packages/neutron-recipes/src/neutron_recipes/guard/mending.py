@@ -60,6 +60,7 @@ class Mending(Search[Verdict]):
         self.proven: set[Measure] = set()
         self._was_ruined = False
         self._few = slice(None, None, math.ceil(len(runner.samples) / _LOWERED_SAMPLES))
+        self._best_cases: dict[Simulation, Verdict] = {}
         self._few_outputs: dict[Attempt[Verdict], Outputs] = {}
 
     def fails(self, attempt: Attempt[Verdict]) -> bool:
@@ -124,7 +125,7 @@ class Mending(Search[Verdict]):
         if can_equalize(self._reference):
             changes.insert(0, {"equalize": True})
         for change in changes:
-            if change.keys() <= {*self._free} and not self.is_met(self._reachable(self.best)):
+            if change.keys() <= {*self._free} and self._reachable(self.best).worst()[1] < FAIR_DB:
                 yield change
 
     def places(self, simulation: Simulation) -> list[Place]:
@@ -176,8 +177,10 @@ class Mending(Search[Verdict]):
     def _reachable(self, attempt: Attempt[Verdict]) -> Verdict:
         """With every layer that has weights still int8."""
         simulation = self.simulation(attempt)
-        places = self.places(simulation)
-        return self.simulated(simulation, [each for each in places if each.price < Price.WEIGHTS])
+        if simulation not in self._best_cases:
+            places = [each for each in self.places(simulation) if each.price < Price.WEIGHTS]
+            self._best_cases[simulation] = self.simulated(simulation, places)
+        return self._best_cases[simulation]
 
 
 def _has_fixed_range(result: Node) -> bool:
