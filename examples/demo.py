@@ -1,6 +1,5 @@
 """Train a small CNN, export it for the NPU and for the CPU, and check the result."""
 
-import dataclasses
 import subprocess
 import sys
 from pathlib import Path
@@ -12,7 +11,6 @@ from neutron_legacy import to_quantized_executorch_program
 from neutron_recipes import (
     NeutronRecipeConfig,
     NXPRecipeType,
-    Simulator,
     create_report,
     export_model,
     verify,
@@ -48,12 +46,9 @@ def main(folder: Path) -> None:
     samples = folder / "calibration.pt"
     torch.save(torch.stack([image for image, _ in calibration]), samples)
     old_style = to_quantized_executorch_program(model, digits.INPUT_SHAPE, dataset_dir=str(samples))
-    unrepaired = export_model(model, NPU, dataclasses.replace(config, keep_old_bytes=True))
-    if old_style.buffer != unrepaired.get_pte_buffer():
-        raise SystemExit("The old call gave other bytes than keep_old_bytes=True.")
-    simulator = Simulator(unrepaired)
-    accuracy = digits.accuracy(lambda image: simulator(image)[0], test)
-    print(f"It keeps the old pipeline's bytes, and their accuracy: {accuracy:.2f}%.")
+    if old_style.buffer != npu.get_pte_buffer():
+        raise SystemExit("The old call gave other bytes than the recipe.")
+    print("It gives the same program.")
 
     print("\n== Files")
     (folder / "digits_npu.pte").write_bytes(npu.get_pte_buffer())

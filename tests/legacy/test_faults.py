@@ -1,4 +1,4 @@
-"""The drop-in keeps the old pipeline's wrong programs, and says what is wrong with them."""
+"""The drop-in gives right programs, and the old bytes with a warning only when asked."""
 
 import torch
 from torch import nn
@@ -11,7 +11,19 @@ from support.models import IMAGE, VECTOR, build, samples
 from support.reference import edge_bytes, old
 
 
-def test_the_old_bytes_come_with_a_warning_for_each_kind(caplog):
+def test_a_program_that_the_old_pipeline_gets_wrong_is_right():
+    def forward(self, x):
+        return self.fc(x).sigmoid() * 5 + 1013
+
+    model = build(lambda: models.Function(forward, fc=nn.Linear(16, 4))).requires_grad_(False)
+    *data, held_out = samples(VECTOR, count=65)
+    edge = neutron_legacy.to_quantized_edge_program(model, VECTOR, None, lambda _: data)
+    torch.testing.assert_close(*simulate(edge, held_out), model(*held_out), atol=0.05, rtol=0)
+
+
+def test_the_old_bytes_come_with_a_warning_for_each_kind(caplog, monkeypatch):
+    monkeypatch.setenv("NEUTRON_KEEP_OLD_BYTES", "1")
+
     def factory():
         gate = nn.Sequential(nn.Linear(16, 16), nn.Sigmoid())
         return models.Function(lambda self, x: x * self.gate(x), gate=gate)
@@ -26,7 +38,7 @@ def test_the_old_bytes_come_with_a_warning_for_each_kind(caplog):
         "fused_sigmoid in 'gate.1'",
         "mul_range in mul at",
         "lost_signal",
-        "neutron_recipes",
+        "NEUTRON_KEEP_OLD_BYTES",
     ):
         assert said in caplog.text
     assert "Repaired" not in caplog.text

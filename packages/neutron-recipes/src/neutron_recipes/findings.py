@@ -103,7 +103,7 @@ class Findings:
 
     def _obstacle(self, fault: Fault) -> str | None:
         if self._keep_old_bytes and fault.has_old_bytes:
-            return "To repair it, export with neutron_recipes and without keep_old_bytes."
+            return "To repair it, export without keep_old_bytes and NEUTRON_KEEP_OLD_BYTES."
         if self._has_own_quantizer and fault.in_annotations:
             return "To repair it, leave out get_quantizer_fn, whose choices are kept."
         return None

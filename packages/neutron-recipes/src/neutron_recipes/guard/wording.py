@@ -16,7 +16,10 @@ QAT_REMEDY = (
     "QAT's ranges are slow averages of each batch's extremes: train for more steps on larger "
     "batches, use a PTQ recipe, or name that layer in keep_float (--keep-float)."
 )
-TO_EXPORT_ANYWAY = "To get the program as it is, set accuracy_guard=False (--no-accuracy-guard)."
+TO_EXPORT_ANYWAY = (
+    "To get the program as it is, set accuracy_guard=False (--no-accuracy-guard), or "
+    "NEUTRON_KEEP_OLD_BYTES=1 for the old functions."
+)
 
 
 def steps_of(choice: Choice, wild_count: int) -> Iterator[str]:
