@@ -191,6 +191,13 @@ CASES = {
         "left input 'x' unrounded",
         draw=ids_in_a_float_column,
     ),
+    "ids that round out of their table": Case(
+        lambda m, x: m.a(m.table(x[:, 0].long())),
+        lambda: {"a": nn.Linear(16, 8), "table": nn.Embedding(2, 16)},
+        (1, 2),
+        "left input 'x' unrounded",
+        draw=lambda _: torch.stack([1.9 * torch.randint(2, (1,)), 10 * torch.rand(1) + 600], 1),
+    ),
     "small operand": Case(
         small_operand,
         layers(a=(4, 8, 1), b=(4, 8, 1), c=(16, 8, 1), d=(8, 8, 1)),

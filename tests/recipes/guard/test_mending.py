@@ -43,7 +43,7 @@ def test_it_is_right_by_default(name, caplog):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [each for each in CASES if "infinity" not in each])
+@pytest.mark.parametrize("name", [each for each in CASES if "round" not in each])
 def test_without_the_guard_it_is_wrong_and_says_so(name):
     case = CASES[name]
     exported = case.export(accuracy_guard=False)

@@ -1,6 +1,7 @@
 """Names the layer at which a quantized graph loses the most against the float model."""
 
 import collections
+import contextlib
 from collections.abc import Sequence
 
 import torch
@@ -13,7 +14,7 @@ from neutron_recipes.graph.operators import calls, is_dequantize, is_qdq
 from neutron_recipes.graph.provenance import traced_name
 from neutron_recipes.graph.running import run_watched
 from neutron_recipes.guard.verdict import Measure
-from neutron_recipes.search.running import result_nodes
+from neutron_recipes.search.running import RUN_ERRORS, result_nodes
 
 # The layer before one of these has its result already: BatchNorm is folded, and a ReLU clips.
 _ABSORBED = ("batch_norm", "relu", "hardtanh")
@@ -76,7 +77,8 @@ def _sqnr_by_layer(
 
     for sample in samples:
         run_watched(reference, sample, lambda node, value: expected.update({node: value.clone()}))
-        run_watched(quantized, sample, compare)
+        with contextlib.suppress(*RUN_ERRORS):
+            run_watched(quantized, sample, compare)
     ascending = sorted(meters, key=lambda node: meters[node].sqnr_db)
     return {pairs[node]: meters[node].sqnr_db for node in ascending}
 

@@ -12,7 +12,7 @@ from neutron_recipes.guard.verdict import FAIR_DB, RUINED_DB, Verdict
 from neutron_recipes.programs.feeding import as_fed, as_read
 from neutron_recipes.programs.method import Method
 from neutron_recipes.programs.simulate import graph_runner
-from neutron_recipes.search.running import Outputs
+from neutron_recipes.search.running import RUN_ERRORS, Outputs, stacked
 
 # Integer kernels round otherwise than the quantized graph, which a deep network amplifies.
 _ROUNDING_DB = 6.0
@@ -38,9 +38,10 @@ class Reference:
                     [each.clone() for each in as_read(run(*as_fed(sample, inputs)), outputs)]
                     for sample in self.samples
                 ]
-        except ModelError as error:
-            return f"the program does not run: {error}"
-        actual = [torch.stack(column) for column in zip(*results, strict=True)]
+        except (ModelError, *RUN_ERRORS) as error:
+            ran_before = not any(each.isnan().any() for each in self.quantized)
+            return f"the program does not run: {error}" if ran_before else None
+        actual = list(map(stacked, zip(*results, strict=True)))
         before, after = (Verdict(self.expected, each) for each in (self.quantized, actual))
         for measure, figure in after.figures.items():
             bar = FAIR_DB if measure.is_proof else RUINED_DB

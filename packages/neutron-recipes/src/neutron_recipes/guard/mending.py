@@ -6,7 +6,7 @@ from typing import Any
 
 from torch.fx import GraphModule, Node
 
-from neutron_recipes.graph.aliases import viewed
+from neutron_recipes.graph.aliases import state_of, viewed
 from neutron_recipes.graph.metrics import POOR_SQNR_DB
 from neutron_recipes.graph.operators import calls
 from neutron_recipes.guard.lowered import Reference
@@ -18,7 +18,6 @@ from neutron_recipes.search.running import (
     Runner,
     output_names,
     result_nodes,
-    runnable_copy,
 )
 from neutron_recipes.search.search import Aim, Attempt, Choice, Quantized, Search
 from neutron_recipes.search.simulation import Simulation
@@ -52,20 +51,20 @@ class Mending(Search[Verdict]):
         quantize: Callable[[Choice], Quantized],
         free: Sequence[str],
     ) -> None:
-        super().__init__(runner)
-        self._reference, self._quantize, self._free = reference, quantize, free
+        super().__init__(reference, runner)
+        self._quantize, self._free = quantize, free
         self._names = output_names(reference)
-        self.expected = runner.outputs(runnable_copy(reference, with_scores=True))
         # The measures that are no proof by themselves, and have been shown to be a fault here.
         self.proven: set[Measure] = set()
         self._was_ruined = False
-        self._few = slice(None, None, math.ceil(len(runner.samples) / _LOWERED_SAMPLES))
+        step = 1 if state_of(reference) else math.ceil(len(runner.samples) / _LOWERED_SAMPLES)
+        self._few = slice(0, step * _LOWERED_SAMPLES, step)
         self._best_cases: dict[Simulation, Verdict] = {}
         self._few_outputs: dict[Attempt[Verdict], Outputs] = {}
 
     def fails(self, attempt: Attempt[Verdict]) -> bool:
         """A poor variation counts if it arises at the model's ends. Within, it is int8's noise."""
-        verdict, results = attempt.figures, result_nodes(self._reference)
+        verdict, results = attempt.figures, result_nodes(self.reference)
         doubts = [
             measure
             for measure, figure in verdict.figures.items()
@@ -98,7 +97,7 @@ class Mending(Search[Verdict]):
         self._few_outputs[attempt] = [each[self._few].clone() for each in outputs]
 
     def reference_for_lowering(self, attempt: Attempt[Verdict]) -> Reference:
-        count = len(result_nodes(self._reference))
+        count = len(result_nodes(self.reference))
         expected = [each[self._few].clone() for each in self.expected[:count]]
         return Reference(self.runner.samples[self._few], expected, self._few_outputs[attempt])
 
@@ -122,14 +121,14 @@ class Mending(Search[Verdict]):
         if "observer" in self._free and self.gains(extremes, self.best.figures):
             yield {"observer": "minmax"}
         changes: list[dict[str, Any]] = [{"observer": "percentile"}, {"correct_bias": True}]
-        if can_equalize(self._reference):
+        if can_equalize(self.reference):
             changes.insert(0, {"equalize": True})
         for change in changes:
             if change.keys() <= {*self._free} and self._reachable(self.best).worst()[1] < FAIR_DB:
                 yield change
 
     def places(self, simulation: Simulation) -> list[Place]:
-        return single_places(self._reference, simulation)
+        return single_places(self.reference, simulation)
 
     def aim(self, now: Verdict, reachable: Verdict, price: Price) -> Aim[Verdict] | None:
         counted = [each for each in now.figures if each.is_proof or each in self.proven]

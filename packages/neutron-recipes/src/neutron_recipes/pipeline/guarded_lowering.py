@@ -87,8 +87,8 @@ def _lower_and_check(
         return None, _Problem(error.method, text, error.layers, error)
     for method in programs:
         reference = plan.evidence.get(method, Evidence()).reference
-        if reference and (text := reference.disagreement(manager, method)):
-            return manager, _Problem(method, text, _delegated(manager, method))
+        if reference and (wrong := reference.disagreement(manager, method)):
+            return manager, _Problem(method, wrong, _delegated(manager, method))
     return manager, None
 
 

@@ -71,7 +71,7 @@ class _Guard:
         if result is not first:
             self._adopt(search, first, result)
         with log_held_back() as log:
-            self._report_what_is_left(search, reference, result)
+            self._report_what_is_left(search, result)
         self.log = self.log + log
         self._evidence.reference = search.reference_for_lowering(result)
         return result.quantized.graph
@@ -126,15 +126,13 @@ class _Guard:
         layers = tuple(dict.fromkeys(place.name for place in choice.places))
         self._evidence.mends.append(Mend(kind, layers, text, is_free=not layers))
 
-    def _report_what_is_left(
-        self, search: Mending, reference: GraphModule, result: Attempt[Verdict]
-    ) -> None:
+    def _report_what_is_left(self, search: Mending, result: Attempt[Verdict]) -> None:
         # A doubt that has been mended as far as it goes is int8's noise again.
         measure = result.figures.failing(() if self._mends else search.proven)
         if measure is None:
             return
         layer, loss = blamed_layer(
-            reference, result.quantized.graph, search.runner.samples, measure
+            search.reference, result.quantized.graph, search.runner.samples, measure
         )
         text = (
             f"The quantized model has only {result.figures.describe(measure)} against the float "

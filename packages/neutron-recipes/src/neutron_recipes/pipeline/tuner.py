@@ -26,7 +26,7 @@ from neutron_recipes.quantization.feeding import Feed
 from neutron_recipes.quantization.layer_names import fused_with
 from neutron_recipes.quantization.weighted import multiplications
 from neutron_recipes.search.places import Place, Price, named_places
-from neutron_recipes.search.running import Outputs, Runner, runnable_copy
+from neutron_recipes.search.running import Outputs, Runner
 from neutron_recipes.search.search import Aim, Attempt, Choice, Quantized, Search
 from neutron_recipes.search.simulation import Simulation
 
@@ -71,11 +71,10 @@ class Tuner(Search[Figures]):
         deadline: float,
         progress: Callable[[Trial], object],
     ) -> None:
-        super().__init__(Runner([each.inputs for each in samples]))
+        super().__init__(subject.captured, Runner([each.inputs for each in samples]))
         self._subject, self._names, self._samples = subject, names, samples
         self._target, self._metric, self._label_problem = target, metric, label_problem
         self._deadline, self._progress = deadline, progress
-        self._expected = self.runner.outputs(runnable_copy(subject.captured))
         self.trial_start = time.monotonic()
         self.row_count = sum(each.row_count for each in samples)
         self.trials: list[Trial] = []
@@ -90,7 +89,7 @@ class Tuner(Search[Figures]):
         """The SQNR with only one layer in int8, worst first."""
         first = self.attempts[0].quantized.calibrated
         runner = Runner(self.runner.samples[:_SENSITIVITY_SAMPLES])
-        expected = [each[:_SENSITIVITY_SAMPLES] for each in self._expected]
+        expected = [each[:_SENSITIVITY_SAMPLES] for each in self.expected]
         simulation = Simulation(first, runner, with_scores=False)
         figures = {
             place.name: _sqnr_db(expected, simulation.outputs(simulation.keys - place.keys))
@@ -112,10 +111,10 @@ class Tuner(Search[Figures]):
         tally = Tally(self._subject.plan.config.input_spec_for(self._subject.method), self._metric)
         for index, sample in enumerate(self._samples):
             tally.add(
-                sample, *([each[index] for each in side] for side in (self._expected, outputs))
+                sample, *([each[index] for each in side] for side in (self.expected, outputs))
             )
         accuracy = tally.accuracy(with_interval=False)
-        figures = Figures(accuracy, tally.agreement, _sqnr_db(self._expected, outputs))
+        figures = Figures(accuracy, tally.agreement, _sqnr_db(self.expected, outputs))
         self._target.check_measurable(figures, tally.unmeasured(self._label_problem) or "")
         return figures
 

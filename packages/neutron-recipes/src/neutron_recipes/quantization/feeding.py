@@ -193,7 +193,9 @@ def _of_specs_shape(batch: Sample, specs: InputSpecs) -> Iterator[Sample]:
     """Copies of a batch's parts. An input that has no batch dimension goes with each."""
     shapes = [spec.shape for spec in specs]
     pairs = zip(batch, shapes, strict=False)
-    columns = [each.split(shape[0]) if each.dim() and shape else [each] for each, shape in pairs]
+    columns = [
+        torch.split(each, shape[0]) if each.dim() and shape else [each] for each, shape in pairs
+    ]
     for index in range(max(map(len, columns), default=0)):
         sample = [column[index % len(column)] for column in columns]
         if [tuple(each.shape) for each in sample] == shapes:

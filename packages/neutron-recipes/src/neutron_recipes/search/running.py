@@ -18,6 +18,9 @@ from neutron_recipes.graph.operators import is_dequantize, is_static_dequantize,
 # One tensor for each output, stacked over the samples.
 Outputs = list[torch.Tensor]
 
+# What a graph raises whose rounded values are out of range, as an index may be.
+RUN_ERRORS = (IndexError, RuntimeError)
+
 # Of the largest activation, when samples run together.
 _VALUES_AT_ONCE = 2**20
 
@@ -39,11 +42,11 @@ class Runner:
         with torch.no_grad(), torch.random.fork_rng(devices=[]), state_kept(graph):
             if self._runs_together and not state_of(graph):
                 # vmap refuses some operators, such as random ones.
-                with contextlib.suppress(RuntimeError):
+                with contextlib.suppress(*RUN_ERRORS, ValueError):
                     return self._together(tensors, graph)
                 self._runs_together = False
             columns = zip(*(tensors(*sample) for sample in self.samples), strict=True)
-            return [torch.stack(column) for column in columns]
+            return list(map(stacked, columns))
 
     def _together(self, function: Callable[..., Outputs], graph: GraphModule) -> Outputs:
         at_once = max(_VALUES_AT_ONCE // max(activation_sizes(graph), default=1), 1)
@@ -51,6 +54,13 @@ class Runner:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "There is a performance drop")
             return list(torch.vmap(function, chunk_size=at_once)(*inputs))
+
+
+def stacked(column: Sequence[torch.Tensor]) -> torch.Tensor:
+    """An output whose shape depends on the data is left empty, and so is not judged."""
+    if len({each.shape for each in column}) > 1:
+        return column[0].new_empty(len(column), 0)
+    return torch.stack(list(column))
 
 
 def activation_sizes(graph: GraphModule) -> Iterator[int]:

@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
+import torch
 from torch.fx import GraphModule
 
 from neutron_recipes.search.fewest import needed
 from neutron_recipes.search.places import Place, Price, keys_of
-from neutron_recipes.search.running import Outputs, Runner, runnable_copy
+from neutron_recipes.search.running import RUN_ERRORS, Outputs, Runner, runnable_copy
 from neutron_recipes.search.simulation import Simulation
 
 Figures = TypeVar("Figures")
@@ -60,8 +61,9 @@ class Search(abc.ABC, Generic[Figures]):
     best: Attempt[Figures]
     with_scores = False
 
-    def __init__(self, runner: Runner) -> None:
-        self.runner = runner
+    def __init__(self, reference: GraphModule, runner: Runner) -> None:
+        self.reference, self.runner = reference, runner
+        self.expected = runner.outputs(runnable_copy(reference, with_scores=self.with_scores))
         self.attempts: list[Attempt[Figures]] = []
 
     @abc.abstractmethod
@@ -127,14 +129,20 @@ class Search(abc.ABC, Generic[Figures]):
         return plain.simulation
 
     def simulated(self, simulation: Simulation, spared: Sequence[Place]) -> Figures:
-        return self.measure(simulation.outputs(keys_of(spared)))
+        return self.measure(self._outputs(lambda: simulation.outputs(keys_of(spared))))
 
     def _judged(self, choice: Choice, quantized: Quantized) -> Attempt[Figures]:
         graph = runnable_copy(quantized.graph, with_scores=self.with_scores)
-        outputs = self.runner.outputs(graph)
+        outputs = self._outputs(lambda: self.runner.outputs(graph))
         self.attempts.append(Attempt(choice, quantized, self.measure(outputs)))
         self.on_attempt(self.attempts[-1], outputs)
         return self.attempts[-1]
+
+    def _outputs(self, run: Callable[[], Outputs]) -> Outputs:
+        try:
+            return run()
+        except RUN_ERRORS:
+            return [torch.full(each.shape, torch.nan) for each in self.expected]
 
     def _spare(self, price: Price) -> None:
         """Spare as few places as will do, of those that cost no more than `price`."""

@@ -88,7 +88,7 @@ class Simulation:
 
     def stranded(self, spared: Collection[str], anchors: Collection[str]) -> set[str]:
         """The int8 operators beside a spared one that no int8 path joins to one of `anchors`."""
-        neighbours = collections.defaultdict(set)
+        neighbours: dict[Any, set[Any]] = collections.defaultdict(set)
         for each in self._read:
             if (writer := self._written.get(each.tensor)) and writer.key in self.int8_layers:
                 neighbours[each.key].add(writer.key)
