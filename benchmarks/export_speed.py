@@ -15,7 +15,6 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
-from unittest import mock
 
 import support  # noqa: F401 (provides the SDK, so it comes first)
 
@@ -29,7 +28,7 @@ from tabulate import tabulate
 from torch import nn
 
 from neutron_recipes import NXPRecipeType
-from neutron_recipes.passes.repairs import lost_signal
+from recipes.guard.cases import CASES, Case
 from support import models
 from support.programs import PTQ, QAT, pte
 from support.reference import old_pte, sgd_steps
@@ -57,9 +56,9 @@ def through(export_bytes: Callable[..., bytes], job: Job) -> str:
     return hashlib.sha256(export_bytes(model, job.recipe_type, job.shape, **options)).hexdigest()
 
 
-def old_bytes(*arguments: Any, **options: Any) -> bytes:
-    """Every fault is still looked for, and the result is checked against the float model."""
-    return pte(*arguments, keep_old_bytes=True, **options)
+def old_bytes(model: nn.Module, recipe_type: NXPRecipeType, *specs: Any, **options: Any) -> bytes:
+    """PTQ has the default options. QAT's model has a dropout that would be repaired."""
+    return pte(model, recipe_type, *specs, keep_old_bytes=recipe_type.is_qat, **options)
 
 
 def stock_pte(
@@ -111,22 +110,21 @@ def ptq(repeat: int) -> None:
     print_ratios({name: Job(*models.mlperf_tiny(name)) for name in models.MLPERF_TINY}, repeat)
 
 
-def safety_net(_: int) -> None:
-    def share(job: Job) -> float:
-        spent, check = [], lost_signal.check
+def mending(repeat: int) -> None:
+    """Each case that the guard mends, over the same export without it."""
+    ratios = {}
+    for name, case in CASES.items():
+        if "infinity" not in name:  # Without the guard, that one has no export.
+            pairs = (
+                [measure(partial(seconds_only, case, on)).seconds for on in (True, False)]
+                for _ in range(repeat)
+            )
+            ratios[name] = statistics.median(mended / plain for mended, plain in pairs)
+    print(tabulate(ratios.items(), ["Mended case", "Plain exports"], "github", floatfmt=".1f"))
 
-        def timed(*arguments: Any) -> None:
-            start = time.process_time()
-            check(*arguments)
-            spent.append(time.process_time() - start)
 
-        with mock.patch.object(lost_signal, "check", timed):
-            through(old_bytes, job)
-        return sum(spent)
-
-    for name in models.MLPERF_TINY:
-        cost = measure(partial(share, Job(*models.mlperf_tiny(name))))
-        print(f"{name}: comparing with the float model takes {cost.result / cost.seconds:.1%}")
+def seconds_only(case: Case, guard: bool) -> None:
+    case.export(accuracy_guard=guard)
 
 
 def qat(repeat: int) -> None:
@@ -221,9 +219,10 @@ def streaming(_: int) -> None:
     def peak(count: int) -> float:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "samples.npy")
-            sample = np.random.default_rng(0).random((4, 32, 32), np.float32)
-            np.save(path, np.broadcast_to(sample, (count, *sample.shape)))
-            model = models.build(models.conv)
+            varied = np.random.default_rng(0).random((100, 4, 32, 32), np.float32)
+            np.save(path, np.tile(varied, (count // 100, 1, 1, 1)))
+            # The guard has to mend this one, and so goes back to the samples that it has kept.
+            model = CASES["yolo"].build()
             return measure(partial(pte, model, PTQ, (1, 4, 32, 32), calibration_data=path)).peak_mib
 
     print(f"Peak memory at 10,000 samples: {peak(10_000) / peak(1_000):.3f} times that at 1,000")
@@ -231,8 +230,7 @@ def streaming(_: int) -> None:
 
 def main() -> None:
     parts = {
-        part.__name__: part
-        for part in (ptq, safety_net, qat, scaling, partitions, leaks, streaming)
+        part.__name__: part for part in (ptq, mending, qat, scaling, partitions, leaks, streaming)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeat", type=int, default=3)

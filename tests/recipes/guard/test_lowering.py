@@ -1,15 +1,18 @@
 """What the NPU gets wrong, or NXP's compiler refuses, is left on the CPU."""
 
 import pytest
+import torch
 from executorch.backends.nxp.backend.ir.converter.node_converters import ops_converters
 from executorch.exir.dialects._ops import ops as edge_ops
 from torch import nn
 
 from neutron_recipes import AccuracyError, CompilerError, explain
+from neutron_recipes.pipeline import path
 from support import HAS_REAL_SDK, models
 from support.judging import kinds, program_sqnr
 from support.models import VECTOR, build, samples
-from support.programs import PTQ, cpu_operators, lower, session
+from support.programs import PTQ, cpu_operators, lower, session, standard_export
+from support.quantizing import quantized
 
 DATA = samples(VECTOR, count=72)
 needs_double = pytest.mark.skipif(HAS_REAL_SDK, reason="relies on what the double does")
@@ -41,6 +44,14 @@ def test_an_operator_that_the_compiler_does_not_take(monkeypatch, variable, word
     monkeypatch.setenv(variable, "LEAKY_RELU")
     exported = session(build(network), PTQ, VECTOR, calibration_data=DATA[:64])
     assert_only_the_activation_moved(exported, "refused_partition", words)
+
+
+@needs_double
+def test_the_standard_route_retries_a_program_that_is_quantized_already(monkeypatch):
+    monkeypatch.setenv("SDK_DOUBLE_REFUSES", "LEAKY_RELU")
+    graph = quantized(build(network), torch.cat([x for (x,) in DATA[:64]]))
+    exported = standard_export(torch.export.export(graph, DATA[0]), DATA[:1], PTQ, VECTOR)
+    assert_only_the_activation_moved(exported, "refused_partition", "LEAKY_RELU is not supported")
 
 
 @needs_double
@@ -79,16 +90,14 @@ def test_an_operator_that_is_converted_wrongly():
 
 
 def test_a_fault_on_the_cpu_is_refused(monkeypatch):
-    from neutron_recipes.lowering import edge_passes
-
-    def swapping(graph, stock=edge_passes.prepare_for_partitioning):
+    def swapping(graph, stock=path.prepare_for_partitioning):
         for node in graph.graph.find_nodes(
             op="call_function", target=edge_ops.edge.aten.sin.default
         ):
             node.target = edge_ops.edge.aten.cos.default
         return stock(graph)
 
-    monkeypatch.setattr(edge_passes, "prepare_for_partitioning", swapping)
+    monkeypatch.setattr(path, "prepare_for_partitioning", swapping)
     model = models.Function(lambda self, x: self.body(x).sin(), body=build(models.linear))
     with pytest.raises(AccuracyError, match="even with every operator on the CPU"):
         lower(model, PTQ, VECTOR, calibration_data=DATA, compiler="host")

@@ -2,6 +2,8 @@ import dataclasses
 
 import pytest
 import torch
+from executorch.exir import to_edge
+from torch import nn
 
 from neutron_recipes import (
     ConfigTypeError,
@@ -145,3 +147,14 @@ def test_inputs_must_be_the_programs_own():
         simulate(program, ["image"])
     with pytest.raises(ConfigTypeError, match="tuple of tensors"):
         simulate(program, samples[0][0])
+
+
+def test_a_program_without_a_partition_is_computed_by_the_real_runtime():
+    # Its kernel takes E[x²] - E[x]² in float32, unlike PyTorch's.
+    model = nn.GroupNorm(1, 4).requires_grad_(False)
+    data = [(1013 + 0.3 * x,) for (x,) in models.samples(models.IMAGE)]
+    program = torch.export.export(model, data[0])
+    edge = to_edge(program)
+    (expected,) = run(to_edge(program).to_executorch().buffer, data[0])
+    assert not torch.allclose(expected, model(*data[0]), atol=0.01)
+    assert torch.equal(*simulate(edge, data[0]), expected)

@@ -2,9 +2,10 @@
 
 import copy
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from executorch.exir import EdgeProgramManager
 from executorch.export import ExportSession, StageType
 from executorch.export.stages import PipelineArtifact
 from torch.export import ExportedProgram
@@ -13,9 +14,11 @@ from neutron_recipes.lowering.fusing import passes_as_list
 from neutron_recipes.options.config import NeutronRecipeConfig
 from neutron_recipes.options.recipe_type import NXPRecipeType
 from neutron_recipes.pipeline.combination import partitioners_by_method
+from neutron_recipes.pipeline.guarded_lowering import lower_guarded
 from neutron_recipes.pipeline.path import finish, settle
 from neutron_recipes.pipeline.plan import Plan
 from neutron_recipes.pipeline.stages import NeutronStage, check_quantized_programs, install
+from neutron_recipes.toolchain.compiler import PartitionError
 from neutron_recipes.upstream import session as upstream
 from neutron_recipes.upstream.edge_passes import prepare_for_partitioning
 
@@ -52,13 +55,19 @@ class Adapter:
             each if isinstance(each, _Listed) else _Listed(passes_as_list, each)
             for each in lowering.edge_transform_passes
         ]
-        partitioners = partitioners_by_method(plan, artifact.data)
+        programs = dict(artifact.data)
+        partitioners = partitioners_by_method(plan, programs)
         upstream.reconfigure_running_lowering(
             session, partitioners, copy.copy(lowering.edge_compile_config)
         )
 
         def finishing(lowered: PipelineArtifact) -> PipelineArtifact:
-            lowered.data = finish(plan, settle(plan, lowered.data))
+            try:
+                lowered.data = finish(plan, settle(plan, lowered.data))
+            except PartitionError:
+                if not plan.guards:
+                    raise
+                lowered.data = _lower_again(plan, programs, lowered)
             # ExecuTorch 1.5 hands out the earlier stage's as the session's edge program.
             running.get_artifacts().data = lowered.data
             return lowered
@@ -73,6 +82,21 @@ class Adapter:
 
 class _Listed(functools.partial[list[Any]]):
     """A source of edge passes that is wrapped already."""
+
+
+def _lower_again(
+    plan: Plan, programs: dict[str, ExportedProgram], artifact: PipelineArtifact
+) -> EdgeProgramManager:
+    """By our own path, which needs no adapter's hook, and can leave a refused operator out."""
+    recipe = copy.copy(plan.recipe)
+    recipe.lowering_recipe = lowering = copy.copy(recipe.lowering_recipe)
+    lowering.edge_transform_passes = [
+        each
+        for each in lowering.edge_transform_passes
+        if not isinstance(getattr(each.args[0], "__self__", None), Adapter)
+    ]
+    constants, etrecord = map(artifact.get_context, ("constant_methods", "generate_etrecord"))
+    return lower_guarded(replace(plan, recipe=recipe), programs, constants, bool(etrecord))
 
 
 def _lowering_stage(session: ExportSession) -> Any:
