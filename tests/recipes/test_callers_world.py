@@ -76,8 +76,6 @@ def test_kernel_selection_merges_every_partition_and_only_those():
     mine = ("my_kernel_selection.c", "_kernel_selection_tag1.c")
     for name in mine:
         Path(name).write_text("mine\n")
-    MERGED.write_text("last year's\n")
-    os.utime(MERGED, (0, 0))
     methods = {"a": models.two_partitions(), "b": models.conv()}
     lower(methods, PTQ, IMAGE, dump_kernel_selection_code=True, intermediates_dir="files")
     assert set(os.listdir()) == {*mine, MERGED.name, "files"}
@@ -86,13 +84,20 @@ def test_kernel_selection_merges_every_partition_and_only_those():
 
 
 @needs_double
-def test_a_later_export_replaces_the_file_and_debug_logging_keeps_the_parts(caplog):
-    lower(models.linear(), PTQ, VECTOR, dump_kernel_selection_code=True)
-    first = MERGED.read_text()
+def test_a_later_export_keeps_the_earlier_kernels_and_debug_logging_keeps_the_parts(caplog):
+    model = build(models.linear)
+    for _ in range(2):
+        lower(
+            model, PTQ, VECTOR, dump_kernel_selection_code=True, calibration_data=torch.ones(VECTOR)
+        )
+    [first] = MERGED.read_text().splitlines()
+    assert "earlier exports" not in caplog.text
+    os.utime(MERGED, (0, 0))
     caplog.set_level(logging.DEBUG)
     lower(models.linear(), PTQ, VECTOR, dump_kernel_selection_code=True)
     (part,) = Path().glob("_kernel_selection_tag*.c")
-    assert MERGED.read_text() == part.read_text() != first
+    assert MERGED.read_text().splitlines() == sorted([first, part.read_text().strip()])
+    assert "also keeps the kernels of earlier exports" in caplog.text
 
 
 @needs_double

@@ -1,8 +1,11 @@
 """Files appear together or not at all."""
 
+import fcntl
 import multiprocessing
 import os
 import signal
+import stat
+import threading
 from pathlib import Path
 
 import pytest
@@ -10,7 +13,7 @@ import torch
 from executorch.export import ExportSession
 
 from neutron_recipes import NeutronRecipeConfig, WriteError, export_model
-from neutron_recipes.writing import filling, replacing, together
+from neutron_recipes.writing import filling, replacing, together, updating
 from support.programs import PTQ_CPU
 
 
@@ -118,3 +121,36 @@ def test_save_to_pte_writes_by_rename_and_raises(monkeypatch):
         session.save_to_pte("other")
     assert Path("other.pte").read_bytes() == saved
     assert sorted(os.listdir()) == ["a", "model.v1.pte", "other.pte"]
+
+
+@pytest.mark.parametrize("locks_folders", [True, False])
+def test_two_writers_take_turns(monkeypatch, locks_folders):
+    def write(text):
+        with together():
+            for name in "ab":
+                with replacing(name) as draft:
+                    draft.write_text(text)
+            updating("c", lambda old: (old or b"") + text.encode())
+
+    second, rename = threading.Thread(target=write, args=["2"]), Path.replace
+
+    def rename_and_let_the_second_try(source, target):
+        rename(source, target)
+        if second.ident is None:
+            second.start()
+            second.join(0.3)
+
+    monkeypatch.setattr(Path, "replace", rename_and_let_the_second_try)
+    if not locks_folders:
+        monkeypatch.setattr("fcntl.flock", refusing_folders)
+    Path("c").unlink(missing_ok=True)
+    write("1")
+    second.join()
+    assert contents() == {"a": "2", "b": "2", "c": "12"}
+
+
+def refusing_folders(descriptor, operation, flock=fcntl.flock):
+    """As NFS does."""
+    if stat.S_ISDIR(os.fstat(descriptor).st_mode):
+        raise OSError(9, "Bad file descriptor")
+    flock(descriptor, operation)

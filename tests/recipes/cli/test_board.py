@@ -19,6 +19,7 @@ def test_a_board_export_with_its_folder_and_its_budget(command):
         f"{LINE} --firmware deep/firmware --firmware-prefix gate --golden-samples 3 --max-ram 4KiB "
         "--max-flash 1MiB --dump-kernel-selection-code --fetch-constants-to-sram"
     )
+    Path("_kernel_selection.c").write_text("another model's\n")
     status, out, err = command(line)
     assert status == 0, err
     assert set(Path("deep/firmware").iterdir()) == set(
@@ -34,13 +35,14 @@ def test_a_board_export_with_its_folder_and_its_budget(command):
     assert "GATE_GOLDEN_SAMPLES 3" in Path("deep/firmware/gate_self_test.h").read_text()
     assert "EXTERNAL_MEM" in Path("deep/firmware/gate.cmake").read_text()
     selection = Path("deep/firmware/gate_kernel_selection.c")
-    assert selection.read_text() == Path("_kernel_selection.c").read_text()
+    assert Path("_kernel_selection.c").read_text() == f"{selection.read_text()}another model's\n"
+    assert "also keeps the kernels of earlier exports" in err
 
 
 def test_a_failed_gate_writes_only_the_report(command):
     status, out, _ = command(
         f"{LINE} --max-ram 100 --max-flash 100 --firmware firmware --save-config neutron.toml "
-        "--report report.json"
+        "--report report.json --dump-kernel-selection-code"
     )
     assert status == 1
     assert set(os.listdir()) - {"__pycache__"} == {"nets.py", "samples.npy", "report.json"}

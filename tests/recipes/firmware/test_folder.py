@@ -9,21 +9,27 @@ import numpy as np
 import pytest
 import torch
 from executorch.exir import schema
+from PIL import Image
 from torch import nn
 
 from neutron_recipes import (
     CalibrationError,
     ConfigError,
+    DataFiles,
     ModelError,
+    NeutronRecipeConfig,
     PathNotFoundError,
     WriteError,
     create_firmware,
     describe_program,
+    export_model,
     write_firmware,
 )
 from neutron_recipes.outputs.firmware.literals import stems
 from recipes.firmware import building, subjects
 from recipes.firmware.released import make
+from support.data import rows, save
+from support.programs import PTQ_CPU
 
 NXP_MACROS = ["-D__MCUXPRESSO", "-D__ALIGNED(x)=__attribute__((aligned(x)))"]
 ALLOW = "-DNEUTRON_ALLOW_HOST_PROGRAM"
@@ -277,3 +283,40 @@ def test_a_failed_write_changes_nothing():
     assert (Path("firmware/model_pte.h").read_bytes(), len(os.listdir("firmware"))) == (old, 5)
     with pytest.raises(WriteError, match="Cannot make"):
         write_firmware(subjects.HOST, "firmware/model_pte.h")
+
+
+@building.needs_compiler
+def test_the_header_has_what_a_board_needs_to_prepare_a_photo_alike():
+    pixels = np.random.default_rng(0).integers(0, 256, (6, 8, 3), np.uint8)
+    options = {"mean": (0.1, 0.2, 0.3), "std": 0.5, "resize": "letterbox", "letterbox_fill": 114}
+    data = DataFiles(save("a.png", Image.fromarray(pixels)), bgr=True, **options)
+    config = NeutronRecipeConfig((1, 3, 8, 8), calibration_data=data)
+    # The calibration data tells, so it takes no samples.
+    write_firmware(export_model(nn.Conv2d(3, 4, 3), PTQ_CPU, config), "firmware")
+    source = """#include <stdio.h>
+        #include "firmware/model_info.h"
+        static const float mean[] = MODEL_INPUT0_MEAN, std[] = MODEL_INPUT0_STD;
+        int main(void) {
+          const float bar = (float)MODEL_INPUT0_LETTERBOX_FILL / MODEL_INPUT0_DIVISOR;
+          for (int c = 0; c < 3 * MODEL_INPUT0_FROM_IMAGE * MODEL_INPUT0_RESIZE_LETTERBOX; c++)
+            printf("%f ", (bar - mean[c]) / std[c]);
+          return !MODEL_INPUT0_BGR || MODEL_INPUT0_RESIZE_CROP;
+        }
+    """
+    corner = rows(data, (1, 3, 8, 8))[0, :, 0, 0].tolist()
+    assert list(map(float, building.run_c(source).split())) == pytest.approx(corner, abs=1e-5)
+    page = Path("firmware/model_readme.md").read_text()
+    assert "as BGR values from 0 to 255" in page
+    assert (
+        "on the grey 114\n1. divide by 255\n1. subtract 0.1, 0.2, 0.3\n1. divide by 0.5\n" in page
+    )
+
+
+def test_a_tables_columns_stay_text_and_unknown_preparation_is_said():
+    [port] = describe_program(subjects.CPU).methods["forward"].inputs
+    names = [f"*/ <b>{number}" for number in range(port.count)]
+    table = save("a.csv", f"{','.join(names)}\n{','.join(['0.5'] * port.count)}\n")
+    files = create_firmware(subjects.CPU, samples=DataFiles(table, std=2)).files
+    assert b" * 1. take the columns __ _b_0, __ _b_1" in files["model_info.h"]
+    assert b"#define MODEL_INPUT0_STD {2.0f, 2.0f" in files["model_info.h"]
+    assert b"is not known here" in create_firmware(subjects.CPU).files["model_readme.md"]

@@ -26,7 +26,6 @@ def make_firmware(
     program: ExportSession | Path,
     arguments: Namespace,
     samples: Mapping[str, CalibrationData | None],
-    kernel_selection: Path | None = None,
 ) -> Firmware:
     return create_firmware(
         program,
@@ -34,5 +33,4 @@ def make_firmware(
         prefix=arguments.firmware_prefix,
         sample_count=arguments.golden_samples,
         tolerance=arguments.golden_tolerance,
-        kernel_selection=kernel_selection,
     )

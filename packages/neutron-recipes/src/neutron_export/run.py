@@ -3,7 +3,6 @@
 import dataclasses
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import torch
 from executorch.export import ExportSession
@@ -29,6 +28,7 @@ from neutron_recipes import (
     verify,
 )
 from neutron_recipes.graph.metrics import POOR_SQNR_DB
+from neutron_recipes.toolchain import kernel_selection
 from neutron_recipes.writing import replacing, together
 
 
@@ -50,13 +50,15 @@ def run(arguments: Namespace, console: Console) -> Outcome:
     model, others = {method.name: method.model for method in methods}, other_recipes(arguments)
     tuning = None
     if arguments.tune:
-        tuning = run_tuning(methods[0], recipe_type, config, others, console)
+        with kernel_selection.left_to_caller():
+            tuning = run_tuning(methods[0], recipe_type, config, others, console)
         session, config, verified = tuning.session, tuning.config, [tuning.verification]
         arguments = as_tuned(arguments)
     else:
         console.stage("Capturing")
         announcing = with_progress(config, console)
-        session = export_model(model, recipe_type, announcing, combine_with=others)
+        with kernel_selection.left_to_caller():
+            session = export_model(model, recipe_type, announcing, combine_with=others)
         verified = [each for method in methods if (each := _verify(method, console, session))]
     report = create_report(
         session, recipe_type, config, verification=verified, title=title, model=model, tuning=tuning
@@ -69,7 +71,7 @@ def run(arguments: Namespace, console: Console) -> Outcome:
     )
 
     passed = all(check.passed for check in report.checks)
-    firmware = _firmware(methods, console, session, report) if passed else None
+    firmware = _firmware(methods, console, session) if passed else None
     with together():
         for path in arguments.report:
             report.write(path)
@@ -116,7 +118,7 @@ def _checks(methods: Sequence[LoadedMethod], report: Report) -> Iterator[Check]:
 
 
 def _firmware(
-    methods: Sequence[LoadedMethod], console: Console, session: ExportSession, report: Report
+    methods: Sequence[LoadedMethod], console: Console, session: ExportSession
 ) -> Firmware | None:
     arguments = methods[0].arguments
     if not arguments.firmware:
@@ -125,15 +127,14 @@ def _firmware(
     samples = {
         name: open_data(own.verify_data or own.calibration, own) for name, own, _, _ in methods
     }
-    has_selection = arguments.dump_kernel_selection_code and report.compiler == "sdk"
-    selection = Path("_kernel_selection.c") if has_selection else None
-    firmware = make_firmware(session, arguments, samples, selection)
+    firmware = make_firmware(session, arguments, samples)
     for warning in firmware.warnings:
         console.warn(warning)
     return firmware
 
 
 def _write_program(arguments: Namespace, session: ExportSession) -> None:
+    kernel_selection.publish(session.get_edge_program_manager())
     if arguments.etrecord:
         with replacing(arguments.etrecord) as draft:
             session.get_etrecord().save(str(draft))

@@ -2,14 +2,18 @@
 
 import contextlib
 import contextvars
+import hashlib
 import os
 import shutil
 import signal
+import tempfile
 import threading
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
+
+from filelock import FileLock
 
 from neutron_recipes.errors import NeutronError, WriteError
 
@@ -22,6 +26,7 @@ class _Draft(NamedTuple):
     target: Path
     new: Path
     old: Path
+    update: Callable[[bytes | None], bytes] | None
 
 
 class _Pending(NamedTuple):
@@ -37,12 +42,14 @@ _pending: contextvars.ContextVar[_Pending | None] = contextvars.ContextVar("pend
 
 
 @contextlib.contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+def replacing(
+    path: str | os.PathLike[str], update: Callable[[bytes | None], bytes] | None = None
+) -> Iterator[Path]:
     """Yield a path to write to, which becomes `path` if the block ends without an error."""
     target = Path(os.path.realpath(path))
     # Not from `tempfile`, whose files only their owner can read.
     new, old = (target.parent / f".{uuid.uuid4().hex}.tmp" for _ in range(2))
-    draft = _Draft(os.fspath(path), target, new, old)
+    draft = _Draft(os.fspath(path), target, new, old, update)
     with together() as pending, _naming_failure(draft):
         if target.exists() and not target.is_file():
             raise OSError("it is not a regular file")
@@ -54,9 +61,18 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
             raise
 
 
+def updating(path: str | os.PathLike[str], update: Callable[[bytes | None], bytes]) -> None:
+    """`update` gives the new content for the old, when no other writer can come between."""
+    with replacing(path, update):
+        pass
+
+
 @contextlib.contextmanager
 def together() -> Iterator[_Pending]:
-    """Make every `replacing` in the block take effect at its end: all of them, or none."""
+    """Make every `replacing` in the block take effect at its end: all of them, or none.
+
+    Writers to one folder take turns at that, so that its files always come from one of them.
+    """
     if (outer := _pending.get()) is not None:
         yield outer
         return
@@ -65,8 +81,14 @@ def together() -> Iterator[_Pending]:
         token = _pending.set(pending)
         try:
             yield pending
-            with _signals_held():
-                _put_in_place(pending.drafts)
+            with _turn_at({draft.target.parent for draft in pending.drafts}):
+                for draft in pending.drafts:
+                    if draft.update:
+                        with _naming_failure(draft):
+                            old = draft.target.read_bytes() if draft.target.exists() else None
+                            draft.new.write_bytes(draft.update(old))
+                with _signals_held():
+                    _put_in_place(pending.drafts)
         finally:
             with _signals_held():
                 _pending.reset(token)
@@ -89,6 +111,38 @@ def filling(path: str | os.PathLike[str]) -> Iterator[Path]:
         except OSError as error:
             raise WriteError(f"Cannot make {os.fspath(path)}: {error.strerror}.") from error
         yield folder
+
+
+@contextlib.contextmanager
+def _turn_at(folders: Iterable[Path]) -> Iterator[None]:
+    with contextlib.ExitStack() as locks:
+        # In one order for all, so that no two wait for each other.
+        for folder in sorted(folders):
+            try:
+                locks.enter_context(_lock_on(folder))
+            except OSError:
+                # Windows and NFS lock only files.
+                digest = hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
+                file = Path(tempfile.gettempdir(), f"neutron-{digest}.lock")
+                locks.enter_context(FileLock(file, mode=0o666))
+        yield
+
+
+@contextlib.contextmanager
+def _lock_on(folder: Path) -> Iterator[None]:
+    """This leaves no file behind, and holds across users and containers."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        import fcntl
+
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            # Closing would not do, if another thread has forked meanwhile.
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
+    finally:
+        os.close(descriptor)
 
 
 def _put_in_place(drafts: list[_Draft]) -> None:

@@ -34,7 +34,7 @@ class Preparation:
             _RESIZING[resize].format(fill),
             *(["divide by 255"] if is_float else []),
         ]
-        figures = {name.upper(): int(name == resize) for name in _RESIZING}
+        figures = {f"RESIZE_{name.upper()}": int(name == resize) for name in _RESIZING}
         figures |= {"LETTERBOX_FILL": fill, "BGR": int(is_bgr), "DIVISOR": 255 if is_float else 1}
         return cls.normalized("image", steps, options, channels, figures)
 
@@ -50,7 +50,7 @@ class Preparation:
         """`steps` are those before `mean` and `std`."""
         mean, std = _for_each(options.mean, 0, channels), _for_each(options.std, 1, channels)
         more = [
-            f"{verb} {' '.join(f'{n:g}' for n in (given if len(set(given)) > 1 else given[:1]))}"
+            f"{verb} {', '.join(f'{n:g}' for n in (given if len(set(given)) > 1 else given[:1]))}"
             for verb, given, idle in (("subtract", mean, 0), ("divide by", std, 1))
             if set(given) != {idle}
         ]

@@ -5,9 +5,7 @@ us name both in errors and files.
 """
 
 import logging
-import tempfile
 from collections.abc import Iterator
-from pathlib import Path
 from typing import final
 
 from executorch.backends.nxp.neutron_partitioner import supported_ops
@@ -23,7 +21,6 @@ from neutron_recipes.findings import Findings
 from neutron_recipes.graph.operators import operator_name
 from neutron_recipes.passes import phases, registry
 from neutron_recipes.toolchain.compiler import compile_partition
-from neutron_recipes.toolchain.kernel_selection import KernelSelection
 
 logger = logging.getLogger(__name__)
 
@@ -52,32 +49,33 @@ def compile_pending(
     for_board: bool,
     dump_kernels: bool,
 ) -> None:
-    with tempfile.TemporaryDirectory() as scratch:
-        kernels = KernelSelection(Path(scratch)) if dump_kernels and for_board else None
-        for method in sorted(manager.methods):
-            pending = list(_pending(manager.exported_program(method)))
-            if not pending:
-                logger.warning(
-                    "Nothing in method %r was delegated to the Neutron NPU. "
-                    "`neutron-export` and `explain` show why.",
-                    method,
-                )
-            for owner, name, delegate in pending:
-                partition = delegate.original_module
-                phase = phases.Partition(findings[method], partition, delegate.compile_specs)
-                registry.run(phase)
-                compiled = compile_partition(
-                    method,
-                    partition,
-                    delegate.compile_specs,
-                    for_board=for_board,
-                    kernel_selection=kernels,
-                    converter=phase.converter,
-                    repaired=_repaired_operators(partition, findings[method]),
-                )
-                setattr(owner, name, compiled)
-        if kernels:
-            kernels.publish()
+    if (
+        dump_kernels
+        and for_board
+        and not any(any(_pending(manager.exported_program(m))) for m in manager.methods)
+    ):
+        logger.warning("No partition was compiled, so _kernel_selection.c was not written.")
+    for method in sorted(manager.methods):
+        pending = list(_pending(manager.exported_program(method)))
+        if not pending:
+            logger.warning(
+                "Nothing in method %r was delegated to the Neutron NPU. "
+                "`neutron-export` and `explain` show why.",
+                method,
+            )
+        for owner, name, delegate in pending:
+            partition = delegate.original_module
+            phase = phases.Partition(findings[method], partition, delegate.compile_specs)
+            registry.run(phase)
+            compiled = compile_partition(
+                method,
+                partition,
+                delegate.compile_specs,
+                for_board=for_board,
+                converter=phase.converter,
+                repaired=_repaired_operators(partition, findings[method]),
+            )
+            setattr(owner, name, compiled)
 
 
 def refuse_placeholders(manager: EdgeProgramManager) -> None:

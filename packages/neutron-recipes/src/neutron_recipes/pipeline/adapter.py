@@ -18,6 +18,7 @@ from neutron_recipes.pipeline.guarded_lowering import lower_guarded
 from neutron_recipes.pipeline.path import finish, settle
 from neutron_recipes.pipeline.plan import Plan
 from neutron_recipes.pipeline.stages import NeutronStage, check_quantized_programs, install
+from neutron_recipes.toolchain import kernel_selection
 from neutron_recipes.toolchain.compiler import PartitionError
 from neutron_recipes.upstream import session as upstream
 from neutron_recipes.upstream.edge_passes import prepare_for_partitioning
@@ -68,6 +69,7 @@ class Adapter:
                 if not plan.guards:
                     raise
                 lowered.data = _lower_again(plan, programs, lowered)
+            kernel_selection.publish(lowered.data)
             # ExecuTorch 1.5 hands out the earlier stage's as the session's edge program.
             running.get_artifacts().data = lowered.data
             return lowered

@@ -4,6 +4,7 @@ The guard repeats the first two where it has to: see `guarded_quantizing` and `g
 """
 
 import copy
+import os
 from typing import Any, NamedTuple
 
 import torch
@@ -30,6 +31,7 @@ from neutron_recipes.pipeline.plan import Plan
 from neutron_recipes.quantization import non_finite, steps
 from neutron_recipes.quantization.batch_size import BatchConstants, has_fixed_batch_size
 from neutron_recipes.quantization.feeding import Feed
+from neutron_recipes.quantization.input_scale import warn_of_another_scale
 from neutron_recipes.quantization.qat import QatModes
 from neutron_recipes.quantization.quantizer import new_quantizer
 from neutron_recipes.quantization.remedies import Remedies
@@ -50,7 +52,10 @@ def capture(plan: Plan, method: str, model: nn.Module, example: tuple[Any, ...])
             blame_spec_if_forward_fails(model, plan.config.input_spec_for(method), method)
             raise
     # Guards would hold calibration and training to the captured batch size.
-    return accept_contiguous_inputs(program.module(check_guards=False))
+    graph = accept_contiguous_inputs(program.module(check_guards=False))
+    data = plan.config.value_for("calibration_data", method)
+    warn_of_another_scale(model, graph, data, plan.config.input_spec_for(method))
+    return graph
 
 
 class Steps(NamedTuple):
@@ -183,4 +188,6 @@ def finish(plan: Plan, manager: EdgeProgramManager) -> EdgeProgramManager:
         check_kernels(program, method, config, findings[method])
         findings[method].attach_to(program)
         plan.records[method].attach_to(program)
+        if isinstance(data := config.value_for("calibration_data", method), str | os.PathLike):
+            plan.records[method].files = data
     return manager

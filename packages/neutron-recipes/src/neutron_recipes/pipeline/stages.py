@@ -24,6 +24,7 @@ from neutron_recipes.pipeline.guarded_quantizing import quantize_guarded
 from neutron_recipes.pipeline.plan import Plan
 from neutron_recipes.programs.serializing import serialized
 from neutron_recipes.quantization.feeding import Feed
+from neutron_recipes.toolchain import kernel_selection
 from neutron_recipes.upstream.leftovers import leftovers_dropped
 from neutron_recipes.upstream.recipe_fields import foreign_source_transforms
 
@@ -157,6 +158,7 @@ def _lower_all(plan: Plan, artifact: PipelineArtifact, is_checked: bool) -> Pipe
         check_quantized_programs(plan, artifact)
     constants, etrecord = map(artifact.get_context, ("constant_methods", "generate_etrecord"))
     artifact.data = manager = lower_guarded(plan, artifact.data, constants, bool(etrecord))
+    kernel_selection.publish(manager)
     # For `session.print_delegation_info`.
     by_method = {
         method: get_delegation_info(manager.exported_program(method).graph_module)

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -22,12 +23,14 @@ class Record:
         kept_on_cpu: Those of the int8 calls that the guard has taken from the NPU.
         factors: By name, what equalization has multiplied the model's tensors with.
         calibrated_on: The fingerprints of the first calibration samples' rows.
+        files: The calibration data, if it is a path.
     """
 
     kept_float: set[str] = field(default_factory=set)
     kept_on_cpu: set[str] = field(default_factory=set)
     factors: dict[str, list[torch.Tensor]] = field(default_factory=dict)
     calibrated_on: set[bytes] = field(default_factory=set)
+    files: str | os.PathLike[str] | None = None
 
     @contextlib.contextmanager
     def noting_samples(self, prepared: GraphModule) -> Iterator[None]:

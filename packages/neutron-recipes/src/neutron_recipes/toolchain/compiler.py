@@ -16,13 +16,13 @@ from torch.fx import Node
 from neutron_recipes.errors import CompilerError
 from neutron_recipes.graph.operators import is_qdq, operator_name
 from neutron_recipes.graph.provenance import captured_operator, layer_name, traced_name
+from neutron_recipes.toolchain import kernel_selection
 from neutron_recipes.toolchain.host_backend import (
     Conversion,
     HostPayload,
     NeutronHostBackend,
     partition_tag,
 )
-from neutron_recipes.toolchain.kernel_selection import KernelSelection
 from neutron_recipes.toolchain.process import run_compiler
 from neutron_recipes.upstream.compiler import compiler_call
 
@@ -64,16 +64,16 @@ def compile_partition(
     compile_specs: list[CompileSpec],
     *,
     for_board: bool,
-    kernel_selection: KernelSelection | None,
     converter: Any,
     repaired: list[str],
 ) -> LoweredBackendModule:
     """`repaired` names the partition's operators that a repair has touched."""
     conversion = None
+    kernels: dict[str, bytes] = {}
     try:
         conversion = Conversion(copy.deepcopy(partition), compile_specs, converter)
         if for_board:
-            result = _compile(method, conversion, kernel_selection)
+            result = _compile(conversion, kernels)
         else:
             result = PreprocessResult(processed_bytes=conversion.payload.to_bytes())
     # ExecuTorch's converter reports some faults by exiting.
@@ -85,6 +85,7 @@ def compile_partition(
     backend_id = BOARD_BACKEND_ID if for_board else HOST_BACKEND_ID
     delegate = LoweredBackendModule(partition, backend_id, result.processed_bytes, compile_specs)
     delegate.meta = {"debug_handle_map": result.debug_handle_map, _PAYLOAD: conversion.payload}
+    delegate.meta[kernel_selection.META_KEY] = kernels
     return delegate
 
 
@@ -98,16 +99,14 @@ def payload_of(delegate: LoweredBackendModule) -> HostPayload:
     return payload
 
 
-def _compile(
-    method: str, conversion: Conversion, kernel_selection: KernelSelection | None
-) -> PreprocessResult:
+def _compile(conversion: Conversion, kernels: dict[str, bytes]) -> PreprocessResult:
     """Matches the second half of `NeutronBackend.preprocess`, which drops the compiler's words."""
     options, model = conversion.options, conversion.payload.tflite_model
     dumps, fetches, profiles = (
         options[name] == "True"
         for name in ("dump_kernel_selection_code", "fetch_constants_to_sram", "use_profiling")
     )
-    with kernel_selection.collect(method) if kernel_selection else contextlib.nullcontext():
+    with kernel_selection.collecting(kernels) if dumps else contextlib.nullcontext():
         compiled, output = run_compiler(
             lambda: compiler_call(dumps)(
                 model, options["target"], conversion.tag, fetches, profiles

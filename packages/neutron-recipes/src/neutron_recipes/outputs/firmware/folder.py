@@ -13,12 +13,19 @@ from executorch.exir.tensor import scalar_type_enum
 from executorch.export import ExportSession
 
 from neutron_recipes.data import CalibrationData
+from neutron_recipes.data.preparation import Preparation
+from neutron_recipes.data.summary import preparation_of
 from neutron_recipes.errors import ConfigError, PathNotFoundError
+from neutron_recipes.graph.io import user_inputs
 from neutron_recipes.outputs.firmware import literals
 from neutron_recipes.outputs.firmware.golden import Golden, golden_vectors
 from neutron_recipes.outputs.firmware.linking import Linking
 from neutron_recipes.programs.description import KINDS, ProgramDescription
+from neutron_recipes.programs.feeding import float_specs
+from neutron_recipes.programs.method import Method
 from neutron_recipes.programs.saved import Saved, SavedProgram
+from neutron_recipes.quantization.record import record_of
+from neutron_recipes.toolchain.kernel_selection import selection_of
 from neutron_recipes.writing import filling, replacing
 
 logger = logging.getLogger(__name__)
@@ -67,18 +74,23 @@ def create_firmware(
         tolerance: The error that the self-test allows, in int8 steps of each output. By default
             it is 2, or twice what a little rounding noise in the samples causes, if that is more.
         kernel_selection: The file that `dump_kernel_selection_code` has written, to be included.
+            A session brings its own.
     """
     _check_options(prefix, sample_count, tolerance)
     saved = SavedProgram(program)
     description, linking = ProgramDescription.of(saved), Linking(saved)
-    extra = {f"{prefix}_kernel_selection.c": _read(kernel_selection)} if kernel_selection else {}
+    session = program if isinstance(program, ExportSession) else None
+    selection = _read(kernel_selection) if kernel_selection else None
+    if session and selection is None:
+        selection = selection_of(session.get_edge_program_manager())
+    extra = {f"{prefix}_kernel_selection.c": selection} if selection is not None else {}
     # Only the export has the compiler's input for a board program's partitions.
-    runnable = program if isinstance(program, ExportSession) else saved.data
+    runnable, by_method = session or saved.data, _by_method(samples, saved)
     golden = {
         name: golden_vectors(
             runnable, saved.method(name), data, count=sample_count, steps=tolerance
         )
-        for name, data in _by_method(samples, saved).items()
+        for name, data in by_method.items()
     }
     warnings = (*_program_warnings(description, golden), *linking.warnings())
     facts = {
@@ -90,6 +102,7 @@ def create_firmware(
         "kind": KINDS[description.kind],
         "linking": linking,
         "golden": golden,
+        "prepared": {name: _preparation(session, saved, name, by_method) for name in saved.methods},
         "sources": list(extra),
         "warnings": warnings,
         "unknown_scratch_bytes": _EXAMPLE_POOL_BYTES if description.kind == "board" else 0,
@@ -153,6 +166,26 @@ def _by_method(samples: Samples | None, program: SavedProgram) -> Mapping[str, C
     return samples if isinstance(samples, dict) else dict.fromkeys(program.methods, samples)
 
 
+def _preparation(
+    session: ExportSession | None,
+    program: SavedProgram,
+    method: str,
+    samples: Mapping[str, CalibrationData],
+) -> Mapping[int, Preparation]:
+    """That of the calibration data, since the ranges fit it. Failing that, the self-test's."""
+    data, names = samples.get(method), []
+    if session:
+        lowered = Method(session, method).program
+        names = [node.name for node in user_inputs(lowered)]
+        if (files := record_of(lowered).files) and Path(files).expanduser().exists():
+            data = files
+    return (
+        preparation_of(data, float_specs(program.method(method).inputs), names)
+        if data is not None
+        else {}
+    )
+
+
 def _program_warnings(program: ProgramDescription, golden: Mapping[str, Golden]) -> Iterator[str]:
     if program.kind == "host":
         yield "This is a host program, so its header stops a firmware's build. Export with the SDK."
@@ -180,7 +213,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    for name in ("c_bytes", "c_values", "c_float", "c_list", "c_string", "plain"):
+    for name in ("c_bytes", "c_values", "c_float", "c_list", "c_string", "plain", "prose"):
         environment.filters[name] = getattr(literals, name)
     environment.filters["c_type"] = literals.C_TYPES.get
     environment.filters["scalar_type"] = lambda name: int(scalar_type_enum(getattr(torch, name)))

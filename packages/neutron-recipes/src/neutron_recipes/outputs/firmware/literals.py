@@ -37,7 +37,7 @@ def c_float(value: float) -> str:
     return f"{np.float32(value)!s}f"
 
 
-def c_list(sizes: Sequence[int]) -> str:
+def c_list(sizes: Sequence[object]) -> str:
     """C has no empty array, so a scalar gets one entry, which its rank of 0 makes unused."""
     return "{" + (", ".join(map(str, sizes)) or "0") + "}"
 
@@ -51,6 +51,11 @@ def c_string(text: str) -> str:
 def plain(text: str) -> str:
     """For comments, messages and Markdown: with nothing that means something in any of them."""
     return re.sub(r"[^\w .:-]", "_", text, flags=re.ASCII)
+
+
+def prose(text: str) -> str:
+    """As `plain`, with commas and the signs of numbers."""
+    return re.sub(r"[^\w .,:+-]", "_", text, flags=re.ASCII)
 
 
 def stems(prefix: str, methods: Iterable[str]) -> dict[str, str]:
