@@ -229,5 +229,5 @@ def test_columns_count_characters():
 
 
 def test_the_manual_lists_every_code():
-    manual = (Path(__file__).parents[2] / "docs" / "codemod.md").read_text("utf-8")
+    manual = (Path(__file__).parents[2] / "docs" / "migration.md").read_text("utf-8")
     assert re.findall(r"^\| (NM\d+) ", manual, re.MULTILINE) == [code.label for code in Code]
