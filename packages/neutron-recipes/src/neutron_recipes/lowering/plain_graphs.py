@@ -1,13 +1,12 @@
 """Shortcuts for graphs of everyday layers, which give the same bytes with less tracing."""
 
-from typing import Any
-
 from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 
 from neutron_recipes.graph.aliases import viewed, writes
 from neutron_recipes.graph.editing import clone_graph
 from neutron_recipes.graph.operators import calls, is_qdq
+from neutron_recipes.upstream.decomposition import decomposing_sparingly
 
 # Each decomposes in one step, and never into a preserved operator. Whether Neutron takes a `pad`
 # or a `hardswish` does not depend on its neighbours, so it is known before they decompose.
@@ -42,23 +41,10 @@ def traceable_without_dynamo(graph: GraphModule) -> GraphModule | None:
 
 
 def decomposed_once(program: ExportedProgram) -> ExportedProgram:
-    """For ExecuTorch, which retraces to make a graph functional, and again to decompose it."""
-    # Without one of these, it may skip the second step.
+    """A plain graph becomes functional as it is decomposed. Others take a step for each."""
+    # Without one of these, ExecuTorch may skip the step that decomposes.
     has_layer = any(calls(node, "conv2d", "linear") for node in program.graph.nodes)
-    if not (has_layer and is_plain(program.graph_module)):
-        return program
-    deferring = object.__new__(_FunctionalOnceDecomposed)
-    vars(deferring).update(vars(program))
-    return deferring
-
-
-class _FunctionalOnceDecomposed(ExportedProgram):
-    def run_decompositions(self, decomp_table: Any = None, **options: Any) -> ExportedProgram:
-        # torch's own table derives from `dict`, and equals an empty one.
-        if type(decomp_table) is dict and not decomp_table:
-            return self
-        decomposed: ExportedProgram = super().run_decompositions(decomp_table, **options)
-        return decomposed
+    return decomposing_sparingly(program, in_one_step=has_layer and is_plain(program.graph_module))
 
 
 def _is_plain_call(node: Node) -> bool:

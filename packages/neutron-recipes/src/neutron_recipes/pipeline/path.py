@@ -8,7 +8,7 @@ import os
 from typing import Any, NamedTuple
 
 import torch
-from executorch.exir import EdgeProgramManager, to_edge_transform_and_lower
+from executorch.exir import EdgeProgramManager
 from executorch.exir.backend.backend_api import validation_disabled
 from torch import nn
 from torch.export import ExportedProgram
@@ -37,6 +37,7 @@ from neutron_recipes.quantization.quantizer import new_quantizer
 from neutron_recipes.quantization.remedies import Remedies
 from neutron_recipes.upstream.edge_passes import prepare_for_partitioning
 from neutron_recipes.upstream.recipe_fields import pre_trace_hooks
+from neutron_recipes.upstream.to_edge import to_edge_transform_and_lower
 
 
 def capture(plan: Plan, method: str, model: nn.Module, example: tuple[Any, ...]) -> GraphModule:
