@@ -58,6 +58,8 @@ def test_when_hooks_run(recipe_type, trains, middle):
         recipe_type,
         VECTOR,
         train_fn=train if trains else None,
+        # Its trials would run the hooks again.
+        accuracy_guard=False,
         post_prepare_passes=note("prepare"),
         post_train_passes=note("train"),
         post_calibration_passes=note("calibration"),

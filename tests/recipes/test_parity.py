@@ -103,7 +103,9 @@ def test_qat_with_a_generator_of_random_samples():
     def generate(specs):
         return ((torch.randn(specs[0].shape),) for _ in range(3))
 
-    assert_same_bytes(models.linear, QAT, models.VECTOR, get_calibration_inputs_fn=generate)
+    # Three samples leave QAT's ranges too narrow, which would be mended.
+    options = {"get_calibration_inputs_fn": generate, "keep_old_bytes": True}
+    assert_same_bytes(models.linear, QAT, models.VECTOR, **options)
 
 
 def test_function_that_returns_larger_batches():

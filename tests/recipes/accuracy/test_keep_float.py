@@ -4,10 +4,10 @@ from executorch.backends.xnnpack.recipes import XNNPackRecipeType
 from torch import nn
 
 from neutron_recipes import ConfigError, CpuReason, explain, verify
-from neutron_recipes.graph.operators import is_qdq
+from neutron_recipes.graph.operators import calls, is_dequantize, is_qdq, is_quantize
 from neutron_recipes.graph.provenance import layer_name
 from neutron_recipes.quantization.layer_names import LayerNames
-from support import hard_cases
+from support import hard_cases, models
 from support.models import Function, build
 from support.programs import PTQ, PTQ_CPU, QAT_CPU, pte, run, session
 from support.quantizing import accuracy, float_layers, predictions, quantized, sqnr
@@ -131,3 +131,14 @@ def test_by_method_and_beside_xnnpack(model):
     assert taken == {"head"}
     assert explain(export, method="second").is_all_on_npu
     assert verify(export, methods, SAMPLES, method="first").sqnr_db > 30
+
+
+def test_a_pool_that_meets_no_float_layer_stays_int8():
+    def forward(self, x):
+        return self.b(self.a(x)), nn.functional.max_pool2d(x, 2)
+
+    model = models.Function(forward, a=nn.Conv2d(4, 4, 1), b=nn.Conv2d(4, 4, 1))
+    graph = quantized(model, torch.randn(4, 4, 8, 8), keep_float="b")
+    (pool,) = (node for node in graph.graph.nodes if calls(node, "max_pool2d"))
+    assert is_dequantize(pool.args[0])
+    assert all(map(is_quantize, pool.users))

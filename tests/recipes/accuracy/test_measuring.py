@@ -16,7 +16,8 @@ from support.quantizing import accuracy
 @pytest.fixture(scope="module")
 def harmed(plain):
     case = hard_cases.with_uneven_channels(plain)
-    return case, session(case.model, PTQ, hard_cases.SHAPE, calibration_data=case.calibration)
+    options = {"calibration_data": case.calibration, "accuracy_guard": False}
+    return case, session(case.model, PTQ, hard_cases.SHAPE, **options)
 
 
 def tally(expected, actual, labels, metric=None, batch=1):

@@ -41,7 +41,7 @@ def wild_calibration(project):
 def test_a_loss_fails_the_checks_and_is_in_the_reports(command):
     status, out, _ = command(
         f"{LINE} --verify-data test.npz --max-accuracy-drop 1 --min-agreement 95 "
-        "--report r.json --report r.html"
+        "--no-accuracy-guard --report r.json --report r.html"
     )
     assert (status, Path("out.pte").exists()) == (1, False)
     line = "accuracy: float 100.00%, int8 12.50%, a drop of 87.50 points (95% interval"

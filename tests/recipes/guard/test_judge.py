@@ -52,10 +52,20 @@ def test_a_lost_part_is_named_and_sets_the_figure(values, name):
         (randn(32, 1, 8, 4, 4) - torch.linspace(0, 4, 8).view(8, 1, 1)).relu(),
         (randn(32, 1, 10) * 3 - torch.linspace(0, 20, 10)).softmax(2),
         randn(32, 1, 10) / 1000 + torch.linspace(-1, 1, 10),
+        randn(32, 1, 4) * torch.tensor([1e-3, 1e-5, 1e-4, 2e-5])
+        + torch.tensor([1, -0.5, 0.3, 0.7]),
         randn(32, 1, 64) * torch.logspace(-3, 0, 64),
         torch.zeros(8, 1, 4) + torch.tensor([0, 1e-3, 1, 5]),
     ],
-    ids=["logits", "idle channels", "rare classes", "untrained", "no gap", "constant"],
+    ids=[
+        "logits",
+        "idle channels",
+        "rare classes",
+        "untrained",
+        "unevenly so",
+        "no gap",
+        "constant",
+    ],
 )
 def test_what_is_small_among_its_like_is_not_lost(values):
     error = judged(values)

@@ -55,8 +55,9 @@ def test_a_layer_that_executorch_rewrites_is_named_too():
         nn.Conv1d(4, 4, 1), nn.Conv1d(4, 8, 3), nn.ReLU(), nn.Conv1d(8, 4, 1, bias=False)
     )
     data = samples((1, 4, 16))
-    options = {"post_calibration_passes": negate_the_weights, "accuracy_guard": False}
-    edge = lower(model, PTQ, (1, 4, 16), calibration_data=data, **options)
+    edge = lower(
+        model, PTQ, (1, 4, 16), calibration_data=data, post_calibration_passes=negate_the_weights
+    )
     assert [each.layer for each in lost(edge)] == ["'1' (conv1d)"]
 
 

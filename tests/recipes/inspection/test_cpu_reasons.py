@@ -35,7 +35,9 @@ class EveryReason(nn.Module):
 def program():
     shapes = [subjects.IMAGE, (1, 4000)]
     model = models.build(EveryReason)
-    return subjects.make(model, shapes, operators_not_to_delegate="aten::sigmoid").program
+    # The guard would keep the wide softmax float.
+    options = {"operators_not_to_delegate": "aten::sigmoid", "accuracy_guard": False}
+    return subjects.make(model, shapes, **options).program
 
 
 @pytest.fixture(scope="module")

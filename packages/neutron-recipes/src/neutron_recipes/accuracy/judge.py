@@ -15,6 +15,7 @@ from neutron_recipes.graph.metrics import SQNR_LIMIT_DB, decibels
 # A part shares its scale with the rest, so less is asked of it than of a whole output.
 LOST_PART_DB = 15.0
 
+_NOISE_DB = 10.0
 _FEWEST_SAMPLES_TO_VARY = 4
 # Ratios of amplitudes.
 _UNLIKE = 10.0
@@ -187,6 +188,9 @@ class _OutputMeter:
             signal, noise = (_along(each, dim).sum(1) for each in (variation, self._noise))
             is_judged = self._is_unlike(signal) & ~self._is_idle(dim)
             is_judged &= ~self._is_good_probability(dim, is_probability)
+            # Where even the largest channel's variation is lost, it is only noise on a constant.
+            if decibels(float(signal.max()), float(noise[signal.argmax()])) < _NOISE_DB:
+                is_judged &= _along(self._energy, dim).sum(1) < 10 ** (LOST_PART_DB / 10) * noise
             if is_judged.any():
                 index = int((signal / noise).masked_fill(~is_judged, math.nan).argsort()[0])
                 sqnr = decibels(float(signal[index]), float(noise[index]))
@@ -196,7 +200,8 @@ class _OutputMeter:
         """Which channels are in other units than the largest, and not just small among its like."""
         # The estimate of a channel's size is unsure where it rests on few values.
         values = max(self._count - 1, 1) * self._sum.numel() / len(signal)
-        ratio = _UNLIKE**2 * math.exp(4 * math.sqrt(2 / values))
+        doubt = math.exp(4 * math.sqrt(2 / values)) if values > 2 else math.inf
+        ratio = _UNLIKE**2 * doubt
         sizes = signal[signal > 0].sort().values
         if self._sum.numel() <= _FEW_VALUES:
             small = sizes[sizes * ratio <= signal.max()]

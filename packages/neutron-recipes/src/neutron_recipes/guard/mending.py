@@ -42,7 +42,7 @@ _LOWERED_SAMPLES = 8
 class Mending(Search[Verdict]):
     """`free` names the options that the guard may change."""
 
-    with_scores = True
+    with_scores = floats_lone_layer = True
 
     def __init__(
         self,
@@ -76,6 +76,11 @@ class Mending(Search[Verdict]):
         # Parts in unlike units are rare, and cheap to mend, so those need not be lost to count.
         parts = (figure for each, figure in verdict.figures.items() if each.kind == "part")
         return self.lowest(verdict) < POOR_SQNR_DB or any(figure < FAIR_DB for figure in parts)
+
+    def fails_unrounded(self, attempt: Attempt[Verdict]) -> bool:
+        """Whether a pass has changed the function itself."""
+        simulation = self.simulation(attempt)
+        return self.simulated(simulation, self.places(simulation)).failing() is not None
 
     def lowest(self, verdict: Verdict) -> float:
         return verdict.worst(self.proven)[1]

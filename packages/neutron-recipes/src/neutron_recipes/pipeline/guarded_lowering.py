@@ -113,7 +113,8 @@ def _move_to_cpu(plan: Plan, programs: Programs, problem: _Problem) -> None:
     if not problem.error and not (suspects and passes(suspects)):
         raise AccuracyError(
             f"Method {method!r} is lowered wrongly, even with every operator on the CPU: "
-            f"{problem.text} If a hook changes the program on purpose, that is the cause. "
+            f"{problem.text} The cause may be a fault that a warning names, or an edge pass of "
+            "your own. "
             f"{wording.TO_EXPORT_ANYWAY}"
         )
     one_of_each = {each.operator: each for each in reversed(suspects)}.values()

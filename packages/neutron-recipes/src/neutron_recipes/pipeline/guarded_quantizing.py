@@ -1,5 +1,6 @@
 """Quantizes one method, judges the result against the float model, and mends or refuses it."""
 
+import copy
 import dataclasses
 import logging
 
@@ -24,10 +25,15 @@ from neutron_recipes.quantization import averaged_range
 from neutron_recipes.quantization.feeding import Feed
 from neutron_recipes.quantization.non_finite import RoundedToInfinityError
 from neutron_recipes.search.places import Price, keys_of
-from neutron_recipes.search.running import Runner, activation_sizes
+from neutron_recipes.search.running import Runner, activation_sizes, runnable_copy
 from neutron_recipes.search.search import Attempt, Choice, Quantized
 
 KIND = "lost_signal"
+
+_HOOKS = (
+    *("post_prepare_passes", "post_calibration_passes"),
+    *("pre_convert_passes", "post_convert_passes"),
+)
 
 # The judged samples: as many as these activations allow in all, within limits.
 _JUDGED_VALUES = 4e7
@@ -89,6 +95,8 @@ class _Guard:
 
     def _search(self, search: Mending, first: Attempt[Verdict] | None) -> Attempt[Verdict]:
         fails = first is None or search.fails(first)
+        if first is not None and fails and self._mends:
+            self._mends = not self._is_changed_by_hooks(search, first)
         if first is not None and not self._mends:
             return first
         is_averaged = self._plan.findings[self._method].has_left(averaged_range.KIND)
@@ -101,6 +109,21 @@ class _Guard:
         if first is None or search.gains(search.best.figures, first.figures):
             return search.best
         return first
+
+    def _is_changed_by_hooks(self, search: Mending, first: Attempt[Verdict]) -> bool:
+        """What a hook does on purpose is not the guard's to undo."""
+        config, recipe = self._plan.config, copy.copy(self._plan.recipe)
+        others = recipe.quantization_recipe
+        hooks = [getattr(owner, name, None) for owner in (config, others) for name in _HOOKS]
+        if not (others.post_convert_passes or (any(hooks) and search.fails_unrounded(first))):
+            return False
+        recipe.quantization_recipe = copy.copy(others)
+        vars(recipe.quantization_recipe).update(dict.fromkeys(vars(others).keys() & _HOOKS))
+        plan = self._subject.replanned(post_prepare_passes=(), post_calibration_passes=())
+        plan = dataclasses.replace(plan, recipe=recipe)
+        feed = self._feed.replaying(self._feed.kept.samples(), plan.findings[self._method])
+        unhooked = runnable_copy(self._subject.quantize(plan, feed).graph, with_scores=True)
+        return search.gains(search.measure(search.runner.outputs(unhooked)), first.figures)
 
     def _adopt(
         self, search: Mending, first: Attempt[Verdict] | None, result: Attempt[Verdict]

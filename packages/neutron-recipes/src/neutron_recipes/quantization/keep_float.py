@@ -67,7 +67,15 @@ def _carriers_between(graph: GraphModule, floats: set[Node], inputs: list[Node])
         users = (each for each in node.users if each.op != "output")
         if node in fed and all(each in floats or each in between for each in users):
             between.add(node)
-    return between
+    # A way from an input to an output that meets no float layer stays as it is.
+    reached = set(floats)
+    while beside := {
+        node
+        for node in between - reached
+        if reached.intersection([*node.users, *node.all_input_nodes])
+    }:
+        reached |= beside
+    return reached - floats
 
 
 def _hand_range_to_users(owner: Node, is_qat: bool) -> None:

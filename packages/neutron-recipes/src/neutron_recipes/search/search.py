@@ -60,6 +60,8 @@ class Search(abc.ABC, Generic[Figures]):
 
     best: Attempt[Figures]
     with_scores = False
+    # Whether a model's only layer with weights may go float.
+    floats_lone_layer = False
 
     def __init__(self, reference: GraphModule, runner: Runner) -> None:
         self.reference, self.runner = reference, runner
@@ -160,8 +162,9 @@ class Search(abc.ABC, Generic[Figures]):
         if (aim := self.aim(now, reachable, price)) is None:
             return
         for spared in self._growing_sets(simulation, allowed, aim, aim.noise(reachable)):
-            # A float model meets any target, and is no answer. A lone layer has no other.
-            if len(weighted) > 1 and all(place in spared for place in weighted):
+            # A float model meets any target, and is no answer.
+            is_all_float = weighted and all(place in spared for place in weighted)
+            if is_all_float and not (self.floats_lone_layer and len(weighted) == 1):
                 break
             if price > Price.NONE:
                 floats = keys_of(place for place in spared if place.price > Price.NONE)
