@@ -17,8 +17,8 @@ from neutron_recipes.options.recipe_type import NXPRecipeType
 from neutron_recipes.passes import phases, registry
 from neutron_recipes.quantization.feeding import Feed
 from neutron_recipes.quantization.remedies import Remedies
-from neutron_recipes.quantization.steps import draw_as_qat_does
 from neutron_recipes.scales.ranges import RangeStats
+from neutron_recipes.upstream.draws import as_qat_does_before_calibrating
 
 
 def get_default_quantizer(target_spec: NeutronTargetSpec, use_qat: bool) -> Quantizer:
@@ -68,7 +68,9 @@ class _RepairingQuantizer(Quantizer):
         is_qat = self._type.is_qat
 
         def samples() -> list[Sample]:
-            return self._feed.preview(lambda: draw_as_qat_does(model) if is_qat else None)
+            return self._feed.preview(
+                lambda: as_qat_does_before_calibrating(model) if is_qat else None
+            )
 
         stats = RangeStats(model, samples, is_qat)
         registry.run(phases.Annotated(self._findings, model, self._type, self._config, stats))

@@ -19,7 +19,7 @@ from neutron_recipes.findings import Findings
 from neutron_recipes.graph.aliases import state_kept
 from neutron_recipes.graph.operators import calls
 from neutron_recipes.passes import phases, registry
-from neutron_recipes.upstream import pt2e
+from neutron_recipes.upstream import draws, pt2e
 from neutron_recipes.upstream.histograms import quicken_histograms
 
 
@@ -43,22 +43,9 @@ def prepare(graph: GraphModule, quantizer: Quantizer, *, is_qat: bool) -> GraphM
     return prepared
 
 
-def draw_as_qat_does(graph: GraphModule) -> None:
-    """The random draws between annotating `graph` for QAT and calibrating it."""
-    pt2e.draw_pattern_inputs(channel_vectors=5)
-    for norm in graph.graph.nodes:
-        if calls(norm, "batch_norm") and calls(layer := norm.args[0], "linear"):
-            weight = layer.args[1].meta["val"].shape
-            if len(layer.users) == 1 and layer.meta["val"].dim() == 2:
-                for shape in (weight[:1], weight[:1], weight, weight[:1]):
-                    torch.randn(shape)
-    pt2e.draw_mode_inputs()
-    _draw_as_folding_does()
-
-
 def fold_linear_batch_norm(graph: GraphModule) -> GraphModule:
     if not any(calls(node, "batch_norm") for node in graph.graph.nodes):
-        _draw_as_folding_does()
+        draws.as_linear_folding_does()
         return graph
     for fold in (RemoveSimulatedLinearBatchNormFusionQATPass, FuseBatchNormWithLinearPass):
         graph = fold()(graph).graph_module
@@ -77,11 +64,6 @@ def convert(prepared: GraphModule, findings: Findings, *, is_qat: bool) -> Graph
         bias_pass = QuantizeFusedConvBnBiasAtenPass(default_zero_bias=False, symmetric_quant=True)
         quantized = bias_pass(quantized).graph_module
     return quantized
-
-
-def _draw_as_folding_does() -> None:
-    for _ in range(4):
-        torch.randn(1)
 
 
 def _leave_integers_unquantized(graph: GraphModule) -> None:

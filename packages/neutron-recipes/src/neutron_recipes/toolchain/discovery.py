@@ -3,16 +3,15 @@
 import importlib
 import importlib.metadata
 import importlib.util
-import inspect
 import logging
 import sys
-import traceback
 import warnings
 from types import ModuleType, SimpleNamespace
 from typing import NoReturn
 
 from neutron_options.recipe import Compiler
 from neutron_recipes.errors import HostProgramWarning, SdkError
+from neutron_recipes.upstream.stack import find_caller
 
 logger = logging.getLogger(__name__)
 
@@ -74,23 +73,16 @@ def compiles_for_board(compiler: Compiler) -> bool:
         return True
     if compiler == "sdk":
         _refuse_without_sdk()
+    # The user's own line is at another depth on each route.
+    user = find_caller(lambda module, _: not module.startswith(_LIBRARIES))
     warnings.warn(
         f"NXP's eIQ Neutron SDK ({_SDK_MODULE}) is not installed, so this is a host program, which "
         f"will not run on a board. Install the SDK with `{_INSTALL_COMMAND}`, or ask for a host "
         'program with compiler="host" or NEUTRON_COMPILER=host.',
         HostProgramWarning,
-        stacklevel=_callers_level(),
+        stacklevel=user[1] if user else 1,
     )
     return False
-
-
-def _callers_level() -> int:
-    """The `stacklevel` of the user's own line, which is at another depth on each route."""
-    modules = (
-        frame.f_globals.get("__name__", "")
-        for frame, _ in traceback.walk_stack(inspect.currentframe())
-    )
-    return next((level for level, name in enumerate(modules) if not name.startswith(_LIBRARIES)), 1)
 
 
 def _import_with_sdk() -> None:

@@ -1,3 +1,3 @@
-"""The one home of ExecuTorch's version differences, and of private names that we cannot avoid."""
+"""ExecuTorch's version differences and private names, and our ways to skip its needless work."""
 
 from neutron_recipes.upstream import startup  # noqa: F401 (before any import of ExecuTorch)

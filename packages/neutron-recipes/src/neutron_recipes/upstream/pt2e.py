@@ -1,8 +1,7 @@
 """torchao's QAT preparation and its conversion, without the tracing that cannot match.
 
 torchao traces its patterns for four kinds of convolution whatever a model holds, which is most of
-a QAT export's time. It also draws their example inputs from the caller's random stream, and
-training goes on from there: equal bytes need the same draws.
+a QAT export's time. `draws` keeps the random stream as that tracing would leave it.
 """
 
 from collections.abc import Container, Iterator
@@ -13,6 +12,8 @@ from torch.fx import GraphModule, Node
 from torch.nn import functional
 from torchao.quantization.pt2e import export_utils, qat_utils, quantize_pt2e
 from torchao.quantization.pt2e.quantizer import DuplicateDQPass, PortNodeMetaForQDQ, Quantizer
+
+from neutron_recipes.upstream import draws
 
 # What torchao's QAT patterns put in the place of a model's own values.
 QAT_EPS, QAT_MOMENTUM, QAT_DROPOUT = 1e-5, 0.1, 0.5
@@ -71,30 +72,13 @@ def record_mode(prepared: GraphModule, *, training: bool) -> bool:
     if getattr(prepared, attribute, not training) == training:
         return False
     setattr(prepared, attribute, training)
-    draw_mode_inputs()
+    draws.as_a_change_of_mode_does()
     return True
-
-
-def draw_mode_inputs() -> None:
-    for shape in ((1,), (1,), (1, 1, 3, 3), (1,), (1,), (1,), (1,)):
-        torch.randn(shape)
-
-
-def draw_pattern_inputs(channel_vectors: int) -> dict[int, tuple[torch.Tensor, ...]]:
-    """For 1-D and 2-D convolutions: an input, a weight, and the vectors of bias and BatchNorm."""
-    return {
-        rank: (
-            torch.randn(1, 1, *[3] * rank),
-            torch.randn(1, 1, *[1] * rank),
-            *(torch.randn(1) for _ in range(channel_vectors)),
-        )
-        for rank in (1, 2)
-    }
 
 
 def _patterns(graph: GraphModule, channel_vectors: int) -> Iterator[tuple[Any, tuple[Any, ...]]]:
     """Each kind of convolution that leads to a BatchNorm, and example inputs for its pattern."""
-    examples = draw_pattern_inputs(channel_vectors)
+    examples = draws.convolution_examples(channel_vectors)
     present = set()
     for norm in filter(qat_utils._is_bn_node, graph.graph.nodes):
         source = norm.args[0]

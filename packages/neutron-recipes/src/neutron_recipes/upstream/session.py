@@ -1,7 +1,7 @@
 """Access to the `ExportSession` of ExecuTorch's standard route, which tells its hooks nothing."""
 
 import copy
-import inspect
+from types import FrameType
 from typing import Any
 
 from executorch.export import ExportRecipe, ExportSession, StageType
@@ -10,20 +10,22 @@ from executorch.export.stages import PipelineArtifact
 from neutron_recipes.errors import CombinationError
 from neutron_recipes.upstream.private_names import overwrite
 from neutron_recipes.upstream.recipe_fields import pre_partitioning_callback
+from neutron_recipes.upstream.stack import find_caller
 
 
 def running_session() -> ExportSession:
     """The session that is calling the current hook."""
-    frame = inspect.currentframe()
-    while frame is not None:
-        if frame.f_globals.get("__name__") == ExportSession.__module__:
-            owner = frame.f_locals.get("self")
-            if isinstance(owner, ExportSession):
-                return owner
-        frame = frame.f_back
+    if found := find_caller(_is_in_session):
+        return found[0].f_locals["self"]
     raise CombinationError(
         "A Neutron recipe runs only in an ExportSession. Use executorch.export.export, "
         "export_model or lower_model instead of running its stages or passes directly."
+    )
+
+
+def _is_in_session(module: str, frame: FrameType) -> bool:
+    return module == ExportSession.__module__ and isinstance(
+        frame.f_locals.get("self"), ExportSession
     )
 
 
