@@ -159,6 +159,29 @@ def scaling(repeat: int) -> None:
         print(f"{way}: 40 layers take {statistics.median(growth):.1f} times as long as 4")
 
 
+def chains(repeat: int) -> None:
+    """ExecuTorch's passes start over for each squeeze, and each splits the NPU's partition."""
+
+    def chain(operators: int) -> nn.Module:
+        def forward(self: nn.Module, x: torch.Tensor) -> torch.Tensor:
+            for _ in range(operators // 4):
+                x = x.unsqueeze(1).tanh().squeeze(1) * self.gain
+            return x
+
+        return models.Function(forward, gain=nn.Parameter(torch.rand(models.VECTOR) + 1))
+
+    short, long = (Job(partial(chain, operators), models.VECTOR) for operators in (120, 1200))
+    ours = partial(through, partial(pte, keep_old_bytes=True))
+    runs = [[measure(partial(ours, job)) for job in (short, long)] for _ in range(repeat)]
+    old = measure(partial(through, old_pte, short))
+    assert runs[0][0].result == old.result, "the bytes differ"
+    growth = statistics.median(second.seconds / first.seconds for first, second in runs)
+    share = statistics.median(first.seconds for first, _ in runs) / old.seconds
+    print(f"A chain of 120 operators takes {share:.2f} times the old pipeline's time")
+    print(f"A chain of 1,200 takes {growth:.1f} times as long as one of 120")
+    assert growth <= 11, "the time grows faster than the graph"
+
+
 def partitions(repeat: int) -> None:
     """The CPU has an operator between any two layers."""
 
@@ -230,7 +253,8 @@ def streaming(_: int) -> None:
 
 def main() -> None:
     parts = {
-        part.__name__: part for part in (ptq, mending, qat, scaling, partitions, leaks, streaming)
+        part.__name__: part
+        for part in (ptq, mending, qat, scaling, chains, partitions, leaks, streaming)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeat", type=int, default=3)
