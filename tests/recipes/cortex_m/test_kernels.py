@@ -24,7 +24,7 @@ from neutron_recipes.upstream import cortex_m
 from recipes.cortex_m import cases, demands
 from recipes.rewrites.cases import IMAGE, layer
 from support import generator, models
-from support.judging import fake_quantized_sqnr, float_outputs, kinds, program_sqnr, sqnr
+from support.judging import fake_quantized_sqnr, float_outputs, program_sqnr, sqnr
 from support.programs import PTQ, PTQ_CPU, QAT, recipe, session, standard_export
 
 LAYOUTS = {"contiguous": torch.contiguous_format, "channels_last": torch.channels_last}
@@ -154,14 +154,15 @@ def test_the_demands_catch_a_contiguous_image(monkeypatch):
 @pytest.mark.parametrize("index", range(40))
 def test_a_generated_model_with_both_options(index):
     blueprint = generator.blueprints(40, seed=1)[index]
-    model, data = blueprint.build(), blueprint.samples()
+    model, data = blueprint.build(), blueprint.samples(64)
     recipe_type = NXPRecipeType.from_flags(
         use_qat=blueprint.qat, delegate_to_npu=blueprint.delegates
     )
     program = exported(model, blueprint.spec, data, recipe_type, npu_rewrites=True)
-    ours = checked_sqnr(program, model, data)
-    is_right = not ours < 25 or ours >= fake_quantized_sqnr(model, data) - 9
-    assert is_right or kinds(program, repaired=False), f"{ours:.1f} dB for {blueprint}"
+    held_out = blueprint.held_out(16)
+    ours = checked_sqnr(program, model, held_out)
+    is_right = ours >= 25 or ours >= fake_quantized_sqnr(model, held_out) - 9
+    assert is_right, f"{ours:.1f} dB for {blueprint}"
 
 
 def test_xnnpack_is_refused():
