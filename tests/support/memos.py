@@ -1,4 +1,4 @@
-"""Keeps torch and torchao from working out the same things again for every export.
+"""Keeps torch and torchao from work that is the same for every export, or that cannot matter.
 
 These take half of a small export's time, and nine tenths of the old pipeline's QAT. No result
 changes. `--no-memos` turns them off, as `nox -s parity` does.
@@ -6,11 +6,11 @@ changes. `--no-memos` turns them off, as `nox -s parity` does.
 
 import copy
 import sys
-import typing
 
 import pytest
 import torch
 from torch._export import utils as export_utils
+from torchao.quantization.pt2e import qat_utils
 from torchao.quantization.pt2e import utils as pt2e_utils
 from torchao.quantization.pt2e.export_utils import WrapperModule
 
@@ -19,12 +19,26 @@ from torchao.quantization.pt2e.export_utils import WrapperModule
 def memos(request):
     with pytest.MonkeyPatch.context() as patch:
         if not request.config.getoption("no_memos"):
-            # Each decomposition evaluates an annotation 15,000 times, and this one has a cache.
-            patch.setattr("torch._ops.Callable", typing.Callable)
+            patch.setattr("torch._ops.Callable", Annotation)
+            patch.setattr(qat_utils, "_fold_conv_bn_qat_helper", fold_what_can_match)
             remember(patch, export_utils._collect_all_valid_cia_ops, known_operators, set)
             trace = pt2e_utils._get_aten_graph_module_for_pattern
             remember(patch, trace, describe, copy.deepcopy)
         yield
+
+
+class Annotation:
+    """Each decomposition evaluates `Callable[P, T]` thousands of times, and never reads it."""
+
+    def __class_getitem__(cls, _):
+        return cls
+
+
+def fold_what_can_match(graph, convolution, *rest, fold=qat_utils._fold_conv_bn_qat_helper, **more):
+    """One kind is always tried, because trying also tidies the graph."""
+    name = convolution.__name__
+    is_present = any(f".{name}." in str(node.target) for node in graph.graph.nodes)
+    return fold(graph, convolution, *rest, **more) if is_present or name == "conv2d" else graph
 
 
 def remember(patch, function, key_of, copy_of):
