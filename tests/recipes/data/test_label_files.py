@@ -19,6 +19,7 @@ FORMS = {
     "plain": "file,label / d.npy,1 / c.npy,2 / b.npy,0 / a.npy,1",
     "one-hot": "filename,cat,dog,fox / a.npy,0,1,0 / b.npy,1,0,0 / d.npy,0,1,0 / c.npy,0,0,1",
     "one-hot in order": "class_0;class_1;class_2 / 0,0;1,0;0,0 / 1;0;0 / 0;0;1 / 0;1;0",
+    "one-hot from NumPy": "0e+00 1e+00 0e+00 / 1e+00 0 0 / 0 0 1.0 / 0 1 0",
     "a split": "file,species,split / a,dog,train / b,cat,train / c,fox,val / d,dog,Train",
     "name and number": "file,class_name,class_id / a,ant,1 / b,wasp,0 / c,bee,2 / d,ant,1",
     "number and name": "label_idx,label,file / 1,ant,a / 0,wasp,b / 2,bee,c / 1,ant,d",
@@ -82,6 +83,13 @@ def test_refused_only_where_labels_are_used(message):
     assert len(read(folder(REFUSED[message]), SHAPE)) == 4
     with pytest.raises(CalibrationError, match=rf"labels\.csv.*{message}"):
         labels("d", SHAPE)
+
+
+@pytest.mark.parametrize("hole", ["n/a", "NaN", "#DIV/0!", "?"])
+def test_a_hole_does_not_turn_numbers_into_words(hole):
+    with pytest.raises(CalibrationError, match="The labels are numbers, but one is"):
+        labels(folder(f"a,10 / b,{hole} / c,2 / d,1"), SHAPE)
+    assert labels(folder("a,1 / b,0 / c,yes / d,1"), SHAPE) == LABELS
 
 
 def test_a_name_that_fits_two_files():

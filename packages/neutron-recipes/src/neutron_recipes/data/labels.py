@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from neutron_recipes.data.names import composed, folded
+from neutron_recipes.data.names import HOLES, composed, folded
 from neutron_recipes.errors import CalibrationError
 
 
@@ -50,9 +50,15 @@ def class_names(words: Iterable[str]) -> tuple[str, ...]:
     """The classes in the order of their numbers; none, if the words spell numbers themselves."""
     # "Walk" and "walk" are one class.
     names = {folded(word): word for word in sorted(set(words))}.values()
-    return (
-        () if all(_number(name) is not None for name in names) else tuple(sorted(names, key=folded))
-    )
+    others = [name for name in names if as_number(name) is None]
+    # As a word, a hole would have all the numbers taken for words, and so numbered anew.
+    if len(others) < len(names) and others and all(map(_is_hole, others)):
+        raise CalibrationError(f"The labels are numbers, but one is {others[0]!r}.")
+    return tuple(sorted(names, key=folded)) if others else ()
+
+
+def _is_hole(word: str) -> bool:
+    return folded(word) in HOLES or word.startswith("#") or folded(word).lstrip("+-") == "inf"
 
 
 def as_tensor(labels: Sequence[Any], classes: Sequence[str]) -> torch.Tensor | None:
@@ -67,11 +73,12 @@ def as_tensor(labels: Sequence[Any], classes: Sequence[str]) -> torch.Tensor | N
 
 
 def _value(word: str, classes: Sequence[str]) -> Any:
-    return list(map(folded, classes)).index(folded(word)) if classes else _number(word)
+    return list(map(folded, classes)).index(folded(word)) if classes else as_number(word)
 
 
-def _number(word: str) -> float | None:
+def as_number(word: str) -> float | None:
     try:
-        return float(word.replace(",", "."))
+        number = float(word.replace(",", "."))
     except ValueError:
         return None
+    return number if math.isfinite(number) else None

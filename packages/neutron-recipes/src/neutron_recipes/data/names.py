@@ -19,6 +19,7 @@ _LONE_TARGETS = {"y", "gt", "output", "seg", "segmentation", "logit", "predictio
 _LONE_STATISTICS = {"min", "max", "var", "mu", "sigma", "scale", "offset", "median", "avg"}
 _SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation", "eval", "dev"}
 _FILLERS = _SPLITS | {"calib", "calibration", "all", "value", "true"}
+HOLES = {"na", "n/a", "#n/a", "nan", "null", "none", "-", "?"}
 _ROLE_WORDS = _INPUTS | _TARGETS | _CLASSES | _LONE_TARGETS
 
 
@@ -36,7 +37,7 @@ def composed(name: str) -> str:
 
 def folded(name: str) -> str:
     """Equal for all spellings of one name."""
-    return " ".join(composed(name).casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 @functools.lru_cache(maxsize=256)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from neutron_recipes.data.formats import doubts
 from neutron_recipes.data.formats.table_numbers import looks_numeric
-from neutron_recipes.data.names import folded, is_label_column
+from neutron_recipes.data.names import HOLES, folded, is_label_column
 from neutron_recipes.data.reading import Reading, listed
 from neutron_recipes.errors import CalibrationError
 
@@ -20,7 +20,6 @@ _HEAD_ROWS = 200
 _UNIT = re.compile(
     r"\[.*\]|\(.*\)|[mku\xb5]?(s|g|V|A|T|Hz|Pa|m|N)|hPa|dps|%|\xb0[CF]?|(m|rad|deg|\xb0)/s.{0,2}"
 )
-_HOLES = {"na", "n/a", "#n/a", "null", "none", "-", "?"}
 _TOTALS = {"total", "totals", "sum", "average"}
 
 
@@ -61,7 +60,7 @@ class Table:
             fits = len(row.cells) == self.width or self.separator != " "
             is_full = fits and len(row.cells) >= self.width <= 2 * len(names)
             is_better = not header or (len(set(names)) == len(names) and not _is_units(row))
-            if is_full and is_better and not row.count_numbers() and _HOLES.isdisjoint(names):
+            if is_full and is_better and not row.count_numbers() and HOLES.isdisjoint(names):
                 header = row
         if header:
             start = rows.index(header) + 1

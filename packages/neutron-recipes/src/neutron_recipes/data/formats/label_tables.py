@@ -8,6 +8,7 @@ from pathlib import Path
 from neutron_recipes.data.formats.cells import Row, Table
 from neutron_recipes.data.formats.doubts import counts_up
 from neutron_recipes.data.formats.table_numbers import looks_numeric
+from neutron_recipes.data.labels import as_number
 from neutron_recipes.data.names import folded, is_label_column, is_name_column, is_split
 from neutron_recipes.data.reading import Reading, listed
 from neutron_recipes.data.wording import option
@@ -80,9 +81,9 @@ def _labels(table: Table, names: int | None, rows: list[Row]) -> list[str]:
     free = [n for n, cells in columns.items() if not all(map(is_split, cells))]
     # An index of the rows is no label, unless there is nothing else.
     free = [n for n in free if n or len(rows) < 3 or not counts_up(columns[n])] or free
-    hot = ["".join(re.sub(r"[.,]0*$", "", row.cell(n)) or "?" for n in free) for row in rows]
-    if free[1:] and not named and all(h.strip("0") == "1" and len(h) == len(free) for h in hot):
-        return [str(each.index("1")) for each in hot]
+    hot = [[as_number(row.cell(column)) for column in free] for row in rows]
+    if free[1:] and not named and all(each.count(0) == len(free) - 1 and 1 in each for each in hot):
+        return [str(each.index(1)) for each in hot]
     column = choose_label_column(table, named or free)
     return [table.cell(row, column) for row in rows]
 
