@@ -83,6 +83,7 @@ def test_an_export_frees_its_model(run):
         kinds = (torch.Tensor, torch.nn.Parameter)
         return sum(type(each) in kinds and each.shape == (13, 16) for each in gc.get_objects())
 
+    gc.freeze()  # What earlier tests have left is slow to search, and not this export's.
     model = torch.nn.Linear(16, 13)
     weight = weakref.ref(model.weight)
     run(model)
