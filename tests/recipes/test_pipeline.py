@@ -20,8 +20,8 @@ from neutron_recipes import (
     NeutronRecipeConfig,
     get_calibration_inputs_fn_from_dataset_dir,
 )
-from neutron_recipes.findings import findings_of
 from neutron_recipes.graph.preserved_ops import PRESERVED_OPS
+from neutron_recipes.quantization.record import record_of
 from neutron_recipes.upstream.private_names import overwrite
 from support import models
 from support.judging import program_sqnr
@@ -121,10 +121,10 @@ def test_a_session_that_exports_again_reports_only_that_export():
     model = build(models.linear)
     data = [(torch.zeros(VECTOR),)] * 4
     exported = session(model, PTQ_CPU, VECTOR, get_calibration_inputs_fn=lambda _: data)
-    assert findings_of(exported.get_edge_program_manager().exported_program())
+    assert record_of(exported.get_edge_program_manager().exported_program()).findings
     data = DATA
     exported.export()
-    assert findings_of(exported.get_edge_program_manager().exported_program()) == ()
+    assert record_of(exported.get_edge_program_manager().exported_program()).findings == ()
     assert program_sqnr(exported, model, DATA) > 30
 
 

@@ -4,14 +4,12 @@ import logging
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
-from torch.export import ExportedProgram
 from torch.fx import Node
 
 from neutron_recipes.graph.provenance import layer_name
 
 logger = logging.getLogger(__name__)
 
-_KEY = "neutron_findings"
 _LISTED_LAYERS = 4
 
 
@@ -98,8 +96,8 @@ class Findings:
         """Whether there is a warning of this kind already."""
         return any(each.kind == kind and not each.repaired for each in self._found)
 
-    def attach_to(self, program: ExportedProgram) -> None:
-        program.graph_module.meta[_KEY] = tuple(self._found)
+    def listed(self) -> tuple[Finding, ...]:
+        return tuple(self._found)
 
     def _obstacle(self, fault: Fault) -> str | None:
         if self._keep_old_bytes and fault.has_old_bytes:
@@ -112,7 +110,3 @@ class Findings:
         if finding not in self._found:
             self._found.append(finding)
             logger.warning("%s", finding.message)
-
-
-def findings_of(program: ExportedProgram) -> tuple[Finding, ...]:
-    return tuple(program.graph_module.meta.get(_KEY, ()))

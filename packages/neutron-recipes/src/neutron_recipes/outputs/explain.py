@@ -8,7 +8,6 @@ import torch
 from executorch.exir.lowered_backend_module import LoweredBackendModule
 from torch.fx import Node
 
-from neutron_recipes.findings import findings_of
 from neutron_recipes.graph import provenance
 from neutron_recipes.graph.io import user_inputs, user_outputs
 from neutron_recipes.graph.notes import note_of
@@ -39,6 +38,7 @@ from neutron_recipes.programs.method import (
     is_neutron,
     stored_tensors,
 )
+from neutron_recipes.quantization.record import record_of
 from neutron_recipes.toolchain.compiler import payload_of
 from neutron_recipes.toolchain.host_backend import partition_tag
 
@@ -81,7 +81,7 @@ def explain(
         tuple(next(iter(each), None) for each in sources),
         tuple(_partition(delegate, operators) for delegate, operators in on_npu.items()),
         tuple(on_cpu),
-        findings_of(lowered.program),
+        record_of(lowered.program).findings,
     )
 
 

@@ -187,7 +187,7 @@ def finish(plan: Plan, manager: EdgeProgramManager) -> EdgeProgramManager:
     for method in manager.methods & findings.keys():
         program = manager.exported_program(method)
         check_kernels(program, method, config, findings[method])
-        findings[method].attach_to(program)
+        plan.records[method].findings = findings[method].listed()
         plan.records[method].attach_to(program)
         if isinstance(data := config.value_for("calibration_data", method), str | os.PathLike):
             plan.records[method].files = data

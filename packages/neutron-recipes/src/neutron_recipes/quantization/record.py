@@ -1,4 +1,4 @@
-"""What lowering and verification have to know of how a method was quantized."""
+"""The record of one method's export, which travels with its edge program."""
 
 import contextlib
 import hashlib
@@ -10,15 +10,18 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
-_KEY = "neutron_quantization_record"
+from neutron_recipes.findings import Finding
+
+_KEY = "neutron_record"
 _MOST_FINGERPRINTS = 4096
 
 
 @dataclass
 class Record:
-    """One method's. It is not in the `.pte`.
+    """What an export did to a method, for lowering, verification and reports. No `.pte` has it.
 
     Attributes:
+        findings: The repairs and warnings.
         kept_float: The traced names of the calls that stay float.
         kept_on_cpu: Those of the int8 calls that the guard has taken from the NPU.
         factors: By name, what equalization has multiplied the model's tensors with.
@@ -26,6 +29,7 @@ class Record:
         files: The calibration data, if it is a path.
     """
 
+    findings: tuple[Finding, ...] = ()
     kept_float: set[str] = field(default_factory=set)
     kept_on_cpu: set[str] = field(default_factory=set)
     factors: dict[str, list[torch.Tensor]] = field(default_factory=dict)
