@@ -8,12 +8,17 @@ import pytest
 import torch
 from torch import nn
 
-from neutron_recipes import ModelInputSpec, explain
+from neutron_recipes import CompilerError, ModelInputSpec, NeutronError, explain
+from neutron_recipes.passes import phases, registry
 from support import models
+from support.graphs import listing, old_quantized, quantized_graph
 from support.judging import kinds, program_sqnr
 from support.models import IMAGE
 from support.programs import PTQ, PTQ_CPU, QAT, QAT_CPU, session, standard_export
 from support.reference import old_pte
+
+RIGHT_DB = 28
+_WHILE_LOWERING = (phases.ProgramPhase, phases.Cleaning, phases.Permuted)
 
 
 def conv(**options):
@@ -52,10 +57,15 @@ class Case:
         noise = models.samples(self.shape, count=16)
         return [((self.scale * x).to(memory_format=order, copy=True),) for (x,) in noise]
 
+    @property
+    def held_out(self):
+        """Other samples, a little smaller, since 16 do not show the whole range of noise."""
+        return [(-0.8 * x,) for (x,) in reversed(self.data)]
+
     def data_for(self, recipe_type):
         """QAT without training takes its ranges almost wholly from the first sample."""
         first = self.data[0]
-        return [first, (0.99 * first[0],)] if recipe_type.is_qat else self.data
+        return [first, (0.5 * first[0],)] if recipe_type.is_qat else self.data
 
     def build(self):
         def factory():
@@ -65,12 +75,19 @@ class Case:
         return models.build(factory).eval()
 
     def export(self, recipe_type, **options):
-        return session(
-            self.build(), recipe_type, self.spec, **self._options(recipe_type), **options
-        )
+        """Without the guard, which would make up for a repair that fails."""
+        options = {"accuracy_guard": False} | self._options(recipe_type) | options
+        return session(self.build(), recipe_type, self.spec, **options)
+
+    def quantize(self, recipe_type):
+        options = {"accuracy_guard": False} | self._options(recipe_type)
+        return quantized_graph(self.build(), recipe_type, self.spec, **options)
 
     def old_bytes(self, recipe_type):
         return old_pte(self.build(), recipe_type, self.spec, **self._options(recipe_type))
+
+    def old_graph(self, recipe_type):
+        return old_quantized(self.build(), recipe_type, self.spec, self.data_for(recipe_type))
 
     def _options(self, recipe_type):
         return {"get_calibration_inputs_fn": lambda _: self.data_for(recipe_type), **self.options}
@@ -84,7 +101,7 @@ def case(function, **given):
 
 
 class FaultTests:
-    """The first of `wrong` and of `sound` run by default, under the first recipe type."""
+    """The first of `wrong` and of `sound` run by default, under the first `types_by_default`."""
 
     kind: str
     wrong: dict[str, Case]
@@ -92,6 +109,8 @@ class FaultTests:
     recipe_types = (PTQ, QAT, PTQ_CPU, QAT_CPU)
     # False where the old pipeline makes no valid program.
     has_old_bytes = True
+    most_wrong_db = RIGHT_DB
+    types_by_default = 1
 
     @classmethod
     def parameters(cls, cases):
@@ -100,7 +119,7 @@ class FaultTests:
                 each,
                 recipe_type,
                 id=f"{name}-{recipe_type.name}",
-                marks=() if index == rank == 0 else pytest.mark.slow,
+                marks=() if index == 0 and rank < cls.types_by_default else pytest.mark.slow,
             )
             for index, (name, each) in enumerate(cases.items())
             for rank, recipe_type in enumerate(cls.recipe_types)
@@ -108,27 +127,47 @@ class FaultTests:
         ]
 
     def test_it_is_repaired(self, wrong, recipe_type, caplog):
-        exported = wrong.export(recipe_type)
+        # Where there are no old bytes to keep, asking for them must not stop the repair.
+        exported = wrong.export(
+            recipe_type,
+            keep_old_bytes=not self.has_old_bytes and recipe_type is self.recipe_types[0],
+        )
         self.assert_right(exported, wrong, recipe_type)
         assert f"Repaired {self.kind} in " in caplog.text
         if recipe_type is PTQ:
             assert len(explain(exported).cpu_operators) == wrong.on_cpu
 
-    def test_a_sound_neighbour_keeps_the_old_bytes(self, sound, recipe_type):
-        exported = sound.export(recipe_type)
-        assert self.kind not in {each.kind for each in explain(exported).findings}
-        assert exported.get_pte_buffer() == sound.old_bytes(recipe_type)
-
-    @pytest.mark.slow
-    def test_keep_old_bytes(self, caplog):
-        wrong, recipe_type = next(iter(self.wrong.values())), self.recipe_types[0]
-        exported = wrong.export(recipe_type, keep_old_bytes=True)
+    def test_the_old_program_is_wrong(self, wrong, monkeypatch, caplog):
+        """Or else the repair is no longer needed. `keep_old_bytes` gives that program."""
+        recipe_type = self.recipe_types[0]
+        try:
+            old = wrong.old_bytes(recipe_type)
+        except (Exception, SystemExit):
+            assert not (self.has_old_bytes and wrong is next(iter(self.wrong.values())))
+            return
+        if not self.has_old_bytes:
+            others = [each for each in registry.PASSES if each.name != self.kind]
+            monkeypatch.setattr(registry, "PASSES", others)
+        try:
+            exported = wrong.export(recipe_type, keep_old_bytes=True)
+        except CompilerError:
+            assert not self.has_old_bytes
+            return
+        assert exported.get_pte_buffer() == old
         if self.has_old_bytes:
-            assert exported.get_pte_buffer() == wrong.old_bytes(recipe_type)
             assert self.kind in kinds(exported, repaired=False)
             assert "without keep_old_bytes" in caplog.text
+        self.assert_wrong(exported, wrong, recipe_type)
+
+    def test_a_sound_neighbour_is_left_alone(self, sound, recipe_type, request, caplog):
+        """By default, a repair that comes before lowering is checked on the quantized graph."""
+        own = (each.phase for each in registry.PASSES if each.name == self.kind)
+        is_early = not any(issubclass(each, _WHILE_LOWERING) for each in own)
+        if is_early and not request.node.get_closest_marker("slow"):
+            assert listing(sound.quantize(recipe_type)) == listing(sound.old_graph(recipe_type))
         else:
-            self.assert_right(exported, wrong, recipe_type)
+            assert sound.export(recipe_type).get_pte_buffer() == sound.old_bytes(recipe_type)
+        assert f"{self.kind} in " not in caplog.text
 
     @pytest.mark.slow
     def test_the_standard_route_repairs_it(self):
@@ -141,4 +180,13 @@ class FaultTests:
     def assert_right(self, exported, wrong, recipe_type):
         assert self.kind in kinds(exported, repaired=True)
         assert not kinds(exported, repaired=False)
-        assert program_sqnr(exported, wrong.build(), wrong.data_for(recipe_type)) > 28
+        assert program_sqnr(exported, wrong.build(), wrong.data_for(recipe_type)) > RIGHT_DB
+        if not recipe_type.is_qat:
+            assert program_sqnr(exported, wrong.build(), wrong.held_out) > 22
+
+    def assert_wrong(self, exported, wrong, recipe_type):
+        try:
+            decibels = program_sqnr(exported, wrong.build(), wrong.data_for(recipe_type))
+        except (RuntimeError, NeutronError):
+            return  # It does not load, or does not run.
+        assert not decibels > self.most_wrong_db

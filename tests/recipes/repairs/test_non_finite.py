@@ -40,6 +40,6 @@ def test_infinity_from_rounding_is_named_and_the_advice_holds():
     # QAT without training takes its ranges from the first sample.
     data = [(scale * torch.arange(-8.0, 8)[None],) for scale in (2, 1.98)]
     with pytest.raises(CalibrationError, match=r"'0' \(rsqrt at .*\) .* once QAT rounds"):
-        lower(model, QAT, VECTOR, calibration_data=data)
+        lower(model, QAT, VECTOR, calibration_data=data, accuracy_guard=False)
     exported = session(model, QAT, VECTOR, calibration_data=data, keep_float=["0"])
     assert program_sqnr(exported, model, data) > 25

@@ -12,16 +12,24 @@ from neutron_recipes import (
     explain,
     get_default_quantizer,
 )
+from neutron_recipes.graph.operators import is_dequantize, is_qdq, is_quantize
+from neutron_recipes.graph.table import Trait, has
 from recipes.rewrites import cases
 from support import blocks, models
-from support.judging import program_sqnr, set_statistics
+from support.faults import conv
+from support.graphs import quantized_graph
+from support.judging import float_outputs, program_sqnr, set_statistics, sqnr
 from support.programs import PTQ, PTQ_CPU, QAT, recipe, session
+
+OPTIONS = {"npu_rewrites": True, "accuracy_guard": False}
 
 
 def exported(case, recipe_type=PTQ, **options):
     factory, shape = case
     model, data = models.build(factory), models.samples(shape, count=8)
-    program = session(model, recipe_type, shape, calibration_data=data, **options)
+    program = session(
+        model, recipe_type, shape, calibration_data=data, accuracy_guard=False, **options
+    )
     assert program_sqnr(program, model, data) > 25
     return explain(program)
 
@@ -32,9 +40,29 @@ def assert_one_partition(explanation):
     assert explanation.advice is None
 
 
-@pytest.mark.parametrize("network", blocks.NETWORKS)
-def test_a_network_is_one_partition(network):
-    assert_one_partition(exported((network, blocks.SHAPE), npu_rewrites=True))
+def test_a_network_is_one_partition():
+    assert_one_partition(exported((blocks.NETWORKS[0], blocks.SHAPE), npu_rewrites=True))
+
+
+@pytest.mark.parametrize("network", blocks.NETWORKS[1:])
+def test_a_network_is_int8_throughout_with_no_change_of_scale(network):
+    model, data = models.build(network).eval(), models.samples(blocks.SHAPE, count=16)
+    graph = quantized_graph(model, PTQ, blocks.SHAPE, calibration_data=data[:8], **OPTIONS)
+    for node in graph.graph.nodes:
+        if is_quantize(node):
+            assert not is_dequantize(node.args[0])
+        elif node.op == "call_function" and not is_qdq(node):
+            # A layer's activation is fused into it.
+            assert all(is_quantize(user) or has(user, Trait.FUSES) for user in node.users), node
+    for samples, least in ((data[:8], 25), ([(0.7 * x,) for (x,) in data[8:]], 20)):
+        assert sqnr(float_outputs(model, samples), [graph(*each) for each in samples]) > least
+
+
+def test_a_sum_whose_terms_cancel_is_as_good_as_without_rewrites():
+    model = models.build(lambda: models.Function(lambda m, x: m.a(x).sum((1, 2, 3)), a=conv()()))
+    data = models.samples(models.IMAGE, count=48)
+    graph = quantized_graph(model, PTQ, models.IMAGE, calibration_data=data[:32], **OPTIONS)
+    assert sqnr(float_outputs(model, data[32:]), [graph(*each) for each in data[32:]]) > 30
 
 
 @pytest.mark.slow

@@ -70,7 +70,9 @@ def test_a_parameter_that_is_going_to_be_trained_is_no_constant():
 def test_the_result_is_all_on_the_npu(name):
     factory, shape = cases.REWRITTEN[name]
     model, data = models.build(factory), models.samples(shape, count=16)
-    exported = session(model, PTQ, shape, calibration_data=data, npu_rewrites=True)
+    exported = session(
+        model, PTQ, shape, calibration_data=data, npu_rewrites=True, accuracy_guard=False
+    )
     explanation = explain(exported)
     assert explanation.is_all_on_npu, explanation
     assert len(explanation.partitions) == 1

@@ -203,6 +203,8 @@ def _may_grow(node: Node) -> bool:
 def _is_delegated_unchecked(node: Node) -> bool:
     if not (has(node, Trait.UNCHECKED) and is_within_limits(node)):
         return False
+    if calls(node, "pad") and arguments(node)["mode"] == "constant":
+        return False  # Its converter does compare the scales, if they are right beside it.
     wanted = (input_specs(user).get(node) for user in node.users)
     # A view is delegated only with a neighbour, such as a `cat` that takes its range.
     return not has(node, Trait.CARRIED) or any(

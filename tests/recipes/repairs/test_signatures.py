@@ -6,11 +6,9 @@ from torch import nn
 from torch.nn import functional as F
 
 from support.faults import FaultTests, case, conv, linear, norm
+from support.judging import program_sqnr
 from support.models import VECTOR
-from support.programs import (
-    PTQ,
-    QAT,
-)
+from support.programs import PTQ, PTQ_CPU, QAT
 
 
 class TestUnexpectedCall(FaultTests):
@@ -73,3 +71,29 @@ class TestUnexpectedCall(FaultTests):
 def test_qat_of_a_batch_norm_without_weights():
     wrong = case(lambda m, x: m.bn(m.a(x)), a=conv(), bn=norm(affine=False))
     TestUnexpectedCall().assert_right(wrong.export(QAT), wrong, QAT)
+
+
+class TestNegativePad(FaultTests):
+    kind = "negative_pad"
+    has_old_bytes = False
+    recipe_types = (PTQ, QAT)
+    wrong = {
+        "both_ways": case(lambda m, x: m.a(F.pad(m.a(x), (-1, 2, 1, -2))), a=conv(bias=False)),
+        "reflect": case(lambda m, x: F.pad(m.a(x), (-6, 3, 1, -2), "reflect"), a=conv()),
+        "causal": case(
+            lambda m, x: F.pad(m.a(x), (0, -2)).relu(),
+            a=lambda: nn.Conv1d(4, 4, 3, padding=2),
+            shape=(1, 4, 16),
+        ),
+    }
+    sound = {
+        "positive": case(lambda m, x: F.pad(m.a(x), (0, 2)), a=conv()),
+        "replicate": case(lambda m, x: F.pad(m.a(x), (-1, 2, 0, 0), "replicate"), a=conv()),
+    }
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", TestNegativePad.wrong)
+def test_it_runs_on_the_cpu_too(name):
+    wrong = TestNegativePad.wrong[name]
+    assert program_sqnr(wrong.export(PTQ_CPU), wrong.build(), wrong.data) > 28

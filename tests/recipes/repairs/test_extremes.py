@@ -1,8 +1,7 @@
 import torch
 from torch import nn
 
-from support.faults import FaultTests, case, linear
-from support.judging import kinds
+from support.faults import FaultTests, case, conv, linear
 from support.programs import PTQ
 
 
@@ -53,6 +52,25 @@ class TestHugeConstant(FaultTests):
     }
 
 
-def test_wide_logits_are_no_mask():
+def test_wide_logits_are_no_mask(caplog):
     wide = case(lambda m, x: (m.fc(x) - 100 * x.abs()).softmax(-1), fc=linear(), shape=(16, 16))
-    assert "huge_constant" not in kinds(wide.export(PTQ), repaired=True)
+    wide.quantize(PTQ)
+    assert "huge_constant" not in caplog.text
+
+
+def faint(layer):
+    layer.weight.data *= 1e-4
+    return layer
+
+
+class TestTinyRange(FaultTests):
+    kind = "tiny_range"
+    wrong = {
+        "input": case(lambda m, x: m.a(x), a=conv(bias=False), scale=1e-4),
+        "inside": case(
+            lambda m, x: m.b(m.a(x).relu()), a=lambda: faint(conv(bias=False)()), b=conv(bias=False)
+        ),
+    }
+    sound = {
+        "small": case(lambda m, x: m.a(x), a=conv(bias=False), scale=0.02),
+    }
