@@ -1,1 +1,1 @@
-"""Questions about graphs."""
+"""The operator table, notes on nodes, and questions and edits for any graph."""

@@ -179,7 +179,7 @@ class Explanation:
 
     @property
     def float_operator_count(self) -> int:
-        """Those that portable kernels run in float."""
+        """The CPU operators that portable kernels run in float."""
         return sum(each.kernel == KernelKind.PORTABLE_FLOAT for each in self.cpu_operators)
 
     @property

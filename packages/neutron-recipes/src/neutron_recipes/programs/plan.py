@@ -69,7 +69,7 @@ class SavedMethod:
         self.outputs = self._ports("output", plan.outputs, constants)
 
     def tensors(self, indices: Iterable[int]) -> Iterator[int]:
-        """Those of the values that are tensors, and the tensors in those that are lists."""
+        """The tensors among the values, also inside lists."""
         for index in indices:
             value = self.values[index]
             members = value.items if isinstance(value, TENSOR_LISTS) else [index]

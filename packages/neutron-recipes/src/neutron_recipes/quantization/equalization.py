@@ -17,11 +17,11 @@ from neutron_recipes.data.samples import Sample
 from neutron_recipes.graph.editing import shape_of, stored_value
 from neutron_recipes.graph.operators import arguments, calls
 from neutron_recipes.graph.running import run_watched
+from neutron_recipes.graph.table import Trait, has
 from neutron_recipes.quantization.weighted import channel_dimension, is_weighted, replace_value
 
 _ELEMENTWISE = ("relu", "leaky_relu", "prelu", "dropout", "feature_dropout", "clone", "contiguous")
 _POOLS = {f"{kind}_pool{rank}d": rank for kind in ("max", "avg", "adaptive_avg") for rank in (1, 2)}
-_RESHAPES = ("flatten", "view", "reshape", "squeeze", "unsqueeze")
 # Each link of a chain moves its neighbours, so the chain is swept until it rests.
 _MOST_SWEEPS = 50
 _AT_REST = 0.01
@@ -117,7 +117,7 @@ def _reached(place: _Place) -> Iterator[_Place | None]:
 def _carried(place: _Place, user: Node) -> _Place | None:
     given, shape = arguments(user), shape_of(place.node)
     later = len(shape) - 1 - place.dimension
-    if calls(user, *_RESHAPES):
+    if has(user, Trait.RESHAPES) and has(user, Trait.INHERITS):
         return _reshaped(place, user)
     if calls(user, "mean", "amax"):
         commutes = min(each % len(shape) for each in given.get("dim") or [0]) > place.dimension

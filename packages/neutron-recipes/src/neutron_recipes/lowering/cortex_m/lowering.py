@@ -61,7 +61,7 @@ _UNBOUNDED = ("mul", "bmm")
 
 
 class LowerToCortexM(ExportedProgramPassBase):
-    """It must run after every pass that changes a layout."""
+    """Puts Cortex-M kernels in place. It must run after every pass that changes a layout."""
 
     def call(self, exported_program: ExportedProgram) -> ExportedProgramPassResult:
         build = Builder(exported_program)

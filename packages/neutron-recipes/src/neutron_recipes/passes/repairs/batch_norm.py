@@ -98,7 +98,7 @@ def _fold(norm: Node, constants: Constants) -> None:
 
 
 def _computed_operands(norm: Node) -> list[tuple[Node, Node]]:
-    """Those of a BatchNorm and of the layer that it would be folded into, each with its user."""
+    """The weights that are not stored, of a BatchNorm and its layer, each with its user."""
     return [
         (user, operand)
         for user in ((norm.all_input_nodes[0], norm) if is_folded_norm(norm) else ())
