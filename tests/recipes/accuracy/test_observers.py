@@ -88,8 +88,8 @@ def test_nan_is_traced_to_its_layer():
     [
         ({"observer": "min-max"}, ConfigError, "one of 'histogram', 'minmax'"),
         ({"observer": "mse", "get_quantizer_fn": list}, ConfigError, "observer or get_quantizer"),
-        ({"equalize": "no"}, ConfigTypeError, "True or False"),
-        ({"keep_float": [nn.ReLU()]}, ConfigTypeError, "module paths"),
+        ({"equalize": "no"}, ConfigTypeError, "neither true nor false"),
+        ({"keep_float": [nn.ReLU()]}, ConfigTypeError, r"keep_float: ReLU\(\) is not text"),
         ({"keep_old_bytes": True, "observer": "mse"}, ConfigError, "observer would change"),
         ({"keep_old_bytes": True, "equalize": True}, ConfigError, "equalize would change"),
         ({"keep_old_bytes": True, "correct_bias": True}, ConfigError, "correct_bias would change"),

@@ -78,6 +78,7 @@ def test_small_boxes_beside_large_ones_show_in_the_variation():
     error = judged(randn(16, 1, 64, 4) * 0.1 * sizes + 1)
     assert error.sqnr_db > 50
     assert error.variation_db < 10
+    assert "in how it varies between samples" in str(error)
 
 
 def test_indices_count_by_the_share_that_is_equal():

@@ -80,6 +80,8 @@ class OutputError:
             text += f", top-1 agreement {self.top1_agreement:.1%}"
         if part := self.lost_part:
             text += f", but only {part.sqnr_db:.1f} dB in {part.name}"
+        elif self.variation_db is not None and self.variation_db < LOST_PART_DB < self.sqnr_db:
+            text += f", but only {self.variation_db:.1f} dB in how it varies between samples"
         return text
 
 
