@@ -120,7 +120,7 @@ def main() -> None:
                 lambda: process_seconds(check, migrated),
                 lambda: process_seconds(RUFF, migrated),
             ),
-            f"--check of {len(sources)} files / ruff (goal: below 1)": (
+            f"--check of {len(sources)} files / ruff (goal: CPU below 1)": (
                 lambda: seconds_on_a_copy(check, sources, copy),
                 lambda: seconds_on_a_copy(RUFF, sources, copy),
             ),

@@ -34,7 +34,7 @@ def summarize(report: Report, arguments: Namespace, *, is_written: bool) -> str:
     if is_written:
         companions = (arguments.etrecord, arguments.firmware, arguments.save_config)
         lines += [f"Wrote {path}" for path in companions if path]
-        if arguments.dump_kernel_selection_code and report.compiler == "sdk":
+        if report.options.get("dump_kernel_selection_code") and report.compiler == "sdk":
             lines.append("Wrote _kernel_selection.c")
     lines.append(f"Wrote {program}" if is_written else f"Did not write {program}")
     return "\n".join(lines)
