@@ -13,7 +13,8 @@ from support.judging import kinds
 from support.programs import PTQ, session
 
 COUNT, CALIBRATION_SAMPLES = 300, 64
-IN_CI = (0, 1, 4, 7, 13, 15)
+# A sound one, state in QAT, readings on an offset, a YOLO head, a mask, and a class for each pixel.
+IN_CI = (0, 4, 6, 10, 13, 15)
 SEED = int(os.environ.get("SWEEP_SEED", 0))
 # (seed, index): what the refusal says.
 REFUSED = {}

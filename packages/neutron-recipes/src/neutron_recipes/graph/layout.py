@@ -20,15 +20,15 @@ def is_permuted(value: object) -> bool:
     return isinstance(value, torch.Tensor) and order_of(value) != tuple(range(value.dim()))
 
 
-def accept_contiguous_inputs(captured: GraphModule) -> GraphModule:
-    """Samples are contiguous, also for a graph that was traced with channels-last inputs.
+def relax_views(captured: GraphModule) -> GraphModule:
+    """Make a `reshape`, which is lowered alike, of each `view` that needs the traced layout.
 
-    Tracing drops a `contiguous()` that copies nothing in that layout, and the `view` after it then
-    fails. A `reshape` is lowered to the same operator.
+    Tracing drops the `contiguous()` after a permutation that undoes a channels-last layout. But
+    samples are contiguous, and repairs and quantization change layouts too.
     """
-    inputs = captured.graph.find_nodes(op="placeholder")
-    fed = dependents(each for each in inputs if is_permuted(each.meta.get("val")))
-    for node in dependents(each for each in fed if has(each, Trait.PERMUTES)):
+    permutes = (node for node in captured.graph.nodes if has(node, Trait.PERMUTES))
+    undoing = (node for node in permutes if is_permuted(node.all_input_nodes[0].meta.get("val")))
+    for node in dependents(undoing):
         if node.target == torch.ops.aten.view.default:
             node.target = torch.ops.aten.reshape.default
             captured.recompile()

@@ -15,7 +15,7 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
 from neutron_recipes.graph.editing import clone_graph
-from neutron_recipes.graph.layout import accept_contiguous_inputs
+from neutron_recipes.graph.layout import relax_views
 from neutron_recipes.guard.refusals import check_kernels
 from neutron_recipes.inputs.models import blame_spec_if_forward_fails, in_eval_mode, runnable
 from neutron_recipes.lowering import edge_passes
@@ -53,7 +53,7 @@ def capture(plan: Plan, method: str, model: nn.Module, example: tuple[Any, ...])
             blame_spec_if_forward_fails(model, plan.config.input_spec_for(method), method)
             raise
     # Guards would hold calibration and training to the captured batch size.
-    graph = accept_contiguous_inputs(program.module(check_guards=False))
+    graph = relax_views(program.module(check_guards=False))
     data = plan.config.value_for("calibration_data", method)
     warn_of_another_scale(model, graph, data, plan.config.input_spec_for(method))
     return graph

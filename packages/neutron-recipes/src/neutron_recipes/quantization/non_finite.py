@@ -39,8 +39,7 @@ def explain_failure(
     """An observer fails on such values, now or at conversion, with no word of their source."""
     try:
         yield
-        extremes = (getattr(module, "max_val", None) for module in prepared.modules())
-        if any(each is not None and not (each < torch.inf).all() for each in extremes):
+        if any(map(_is_spoiled, prepared.modules())):
             raise ValueError("Calibration has left NaN or infinity in a range.")
     except _OBSERVER_ERRORS as error:
         if bad := _non_finite_results(reference, sample):
@@ -50,14 +49,28 @@ def explain_failure(
                 f"{layer_name(node)} gives NaN or infinity for calibration sample {index}. "
                 "Keep its input in range, as with clamp, or leave that sample out."
             ) from error
-        if bad := _non_finite_results(prepared, sample):
-            node = next(iter(bad))
+        # A second run may round in another way, as the first has moved the ranges.
+        if suspects := [*_non_finite_results(prepared, sample), *_spoiling(prepared)]:
+            node = suspects[0]
             raise RoundedToInfinityError(
                 f"{layer_name(node)} gives NaN or infinity once QAT rounds its input to int8, as "
                 "a small term then becomes 0. Use a PTQ recipe, or name the layers that compute "
                 "its input in keep_float (--keep-float)."
             ) from error
         raise
+
+
+def _is_spoiled(observer: torch.nn.Module) -> bool:
+    greatest = getattr(observer, "max_val", None)
+    return greatest is not None and not (greatest < torch.inf).all()
+
+
+def _spoiling(prepared: GraphModule) -> Iterator[Node]:
+    """The nodes whose results have spoiled a range."""
+    for node in prepared.graph.nodes:
+        is_observer = node.op == "call_module"
+        if is_observer and any(map(_is_spoiled, prepared.get_submodule(node.target).modules())):
+            yield node.all_input_nodes[0]
 
 
 def _non_finite_results(
