@@ -28,12 +28,14 @@ def forward(self, x):
     """Views, copies and activations beside each kind of layer, between operators for the CPU."""
     x = self.pool(self.conv(x).relu()).permute(0, 2, 1)
     x = self.linear(x).view(1, 8, 4).clone().unsqueeze(1).sin().squeeze(1)
-    return torch.cat([x, x], 1).permute(0, 2, 1).cos().permute(0, 2, 1)
+    x = torch.cat([x, x], 1).permute(0, 2, 1).cos().reshape(8, 8)
+    return self.last(x).permute(1, 0).permute(1, 0)
 
 
 @pytest.fixture(scope="module")
 def program():
     layers = {"conv": nn.Conv1d(4, 8, 3), "pool": nn.MaxPool1d(2), "linear": nn.Linear(8, 8)}
+    layers["last"] = nn.Linear(8, 8)
     (example,) = samples((1, 4, 10), count=1)
     captured = torch.export.export(build(lambda: Function(forward, **layers)), example)
     prepared = prepare_pt2e(captured.module(), NeutronQuantizer(NeutronTargetSpec(TARGET)))
@@ -44,7 +46,7 @@ def program():
 
 def listing(manager):
     graph = manager.exported_program().graph
-    return str(graph), [repr(node.meta.get("val")) for node in graph.nodes]
+    return [f"{node.format_node()} {node.meta.get('val')!r}" for node in graph.nodes]
 
 
 @pytest.mark.parametrize(
@@ -54,7 +56,8 @@ def listing(manager):
 )
 def test_the_graph_is_the_stock_managers(program, ours, passes):
     expected = listing(copy.deepcopy(program).transform(NeutronEdgePassManager(passes)))
-    assert listing(copy.deepcopy(program).transform([ours])) == expected != listing(program)
+    assert listing(copy.deepcopy(program).transform([ours])) == expected
+    assert expected != listing(program)
 
 
 def test_clusters_and_tags_are_the_stock_partitioners(program):

@@ -7,6 +7,7 @@ from executorch.exir import EdgeProgramManager, ExecutorchBackendConfig, Executo
 from executorch.exir.lowered_backend_module import LoweredBackendModule
 
 from neutron_recipes.upstream.private_names import etrecord_of
+from neutron_recipes.upstream.to_executorch import to_executorch
 
 
 def executorch_backend_config() -> ExecutorchBackendConfig:
@@ -28,4 +29,4 @@ def serialized(
     with warnings.catch_warnings():
         # It comes even if the state is stored. A finding says which is the case.
         warnings.filterwarnings("ignore", "Mutation on a buffer in the model is detected")
-        return copied.to_executorch(config or executorch_backend_config())
+        return to_executorch(copied, config or executorch_backend_config())

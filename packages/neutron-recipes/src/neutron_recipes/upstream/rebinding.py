@@ -1,5 +1,6 @@
 """Runs a function of torch's, torchao's or ExecuTorch's with one of its helpers exchanged."""
 
+import inspect
 from collections.abc import Callable
 from types import CodeType, FunctionType
 from typing import Any
@@ -22,6 +23,11 @@ def rebound(function: Any, **replacements: object) -> Callable[..., Any]:
     )
     copy.__kwdefaults__ = function.__kwdefaults__
     return copy
+
+
+def undecorated(function: Any) -> Any:
+    """What ExecuTorch's `et_logger` has wrapped. It does nothing, and leaves no `__wrapped__`."""
+    return inspect.getclosurevars(function).nonlocals["func"]
 
 
 def _names(code: CodeType) -> set[str]:

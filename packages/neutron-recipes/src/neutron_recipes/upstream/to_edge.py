@@ -5,7 +5,6 @@ have. Asking a pass what it would make of each call takes a tenth of that time.
 """
 
 import contextlib
-import functools
 import inspect
 import operator
 from collections.abc import Callable
@@ -19,7 +18,7 @@ from torch.fx.node import map_aggregate, map_arg
 from torch.fx.passes.infra.pass_base import PassResult
 
 from neutron_recipes.upstream.private_names import schema_of
-from neutron_recipes.upstream.rebinding import rebound
+from neutron_recipes.upstream.rebinding import rebound, undecorated
 
 # Each does all of its work in `call_operator`.
 _CALL_BY_CALL = (
@@ -40,8 +39,7 @@ def to_edge_transform_and_lower(*arguments: Any, **options: Any) -> EdgeProgramM
         MemoryFormatOpsPass=lambda: _unless_idle(_program.MemoryFormatOpsPass()),
     )
     to_edge = rebound(_program._gen_edge_manager_for_partitioners, _generate_edge_program=generate)
-    # Its decorator does nothing, and leaves no `__wrapped__`.
-    stock = inspect.getclosurevars(_program.to_edge_transform_and_lower).nonlocals["func"]
+    stock = undecorated(_program.to_edge_transform_and_lower)
     return rebound(stock, _gen_edge_manager_for_partitioners=to_edge)(*arguments, **options)
 
 
@@ -56,7 +54,7 @@ def _unless_idle(stock: Callable[[GraphModule], PassResult]) -> Callable[[GraphM
         return stock
 
     def run(graph: GraphModule) -> PassResult:
-        probe = _probe_type(kind)()
+        probe = _PROBES[kind]()
         calls = (node for node in graph.graph.nodes if node.op == "call_function")
         return PassResult(graph, False) if all(map(probe.keeps, calls)) else stock(graph)
 
@@ -89,9 +87,7 @@ class _Probe(ExportPass):
             raise _ChangeError
 
 
-@functools.cache
-def _probe_type(kind: type) -> Any:
-    return type(f"{kind.__name__}Probe", (kind, _Probe), {})
+_PROBES = {kind: type(f"{kind.__name__}Probe", (kind, _Probe), {}) for kind in _CALL_BY_CALL}
 
 
 def _identities(*call: Any) -> Any:
