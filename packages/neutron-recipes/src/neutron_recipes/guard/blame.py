@@ -98,5 +98,5 @@ def _are_comparable(expected: object, actual: object) -> bool:
         and isinstance(actual, torch.Tensor)
         and expected.is_floating_point()
         and expected.squeeze().shape == actual.squeeze().shape
-        and bool(expected.isfinite().all())
+        and bool(expected.isfinite().all() and expected.any())
     )
