@@ -1,5 +1,6 @@
 """The tests that every kind of fault gets. A kind's class lists its cases."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from torch import nn
 
 from neutron_recipes import CompilerError, ModelInputSpec, NeutronError, explain
 from neutron_recipes.passes import phases, registry
+from neutron_recipes.passes.kinds import Step
 from support import models
 from support.graphs import listing, old_quantized, quantized_graph
 from support.judging import kinds, program_sqnr
@@ -44,6 +46,8 @@ class Case:
     channels_last: bool = False
     on_cpu: int = 0
     in_qat: bool = True
+    # A tensor inside is coarse, but the old program's output is still above `RIGHT_DB`.
+    is_precaution: bool = False
     options: dict = field(default_factory=dict)
 
     @property
@@ -139,15 +143,15 @@ class FaultTests:
 
     def test_the_old_program_is_wrong(self, wrong, monkeypatch, caplog):
         """Or else the repair is no longer needed. `keep_old_bytes` gives that program."""
-        recipe_type = self.recipe_types[0]
+        recipe_type, is_first = self.recipe_types[0], wrong is next(iter(self.wrong.values()))
         try:
             old = wrong.old_bytes(recipe_type)
         except (Exception, SystemExit):
-            assert not (self.has_old_bytes and wrong is next(iter(self.wrong.values())))
+            assert not (self.has_old_bytes and is_first)
             return
         if not self.has_old_bytes:
-            others = [each for each in registry.PASSES if each.name != self.kind]
-            monkeypatch.setattr(registry, "PASSES", others)
+            steps = [each for each in registry.PASSES if isinstance(each, Step)]
+            monkeypatch.setattr(registry, "PASSES", steps)
         try:
             exported = wrong.export(recipe_type, keep_old_bytes=True)
         except CompilerError:
@@ -155,7 +159,8 @@ class FaultTests:
             return
         assert exported.get_pte_buffer() == old
         if self.has_old_bytes:
-            assert self.kind in kinds(exported, repaired=False)
+            # In a later case, another fault that is kept too may hide this one.
+            assert self.kind in kinds(exported, repaired=False) or not is_first
             assert "without keep_old_bytes" in caplog.text
         self.assert_wrong(exported, wrong, recipe_type)
 
@@ -185,8 +190,7 @@ class FaultTests:
             assert program_sqnr(exported, wrong.build(), wrong.held_out) > 22
 
     def assert_wrong(self, exported, wrong, recipe_type):
-        try:
+        # A program that does not load, or does not run, is wrong too.
+        with contextlib.suppress(RuntimeError, NeutronError):
             decibels = program_sqnr(exported, wrong.build(), wrong.data_for(recipe_type))
-        except (RuntimeError, NeutronError):
-            return  # It does not load, or does not run.
-        assert not decibels > self.most_wrong_db
+            assert (decibels > self.most_wrong_db) == wrong.is_precaution

@@ -135,8 +135,12 @@ class TestClampedRange(FaultTests):
         "layer": case(lambda m, x: m.a(x).clamp(-0.5, 2), a=conv(), scale=20),
         "input": case(lambda m, x: F.hardtanh(x, 0.5, 2).flatten(1), scale=10),
         "pooled": case(lambda m, x: F.max_pool2d(x.clamp(-2, -0.5), 2), scale=10),
-        "joined": case(lambda m, x: torch.cat([x.clamp(-0.1, 0.2), m.a(x)], 1), a=conv()),
-        "another_user": case(lambda m, x: (y := m.a(x)).clamp(-0.1, 0.1) + y, a=conv()),
+        "joined": case(
+            lambda m, x: torch.cat([x.clamp(-0.1, 0.2), m.a(x)], 1), a=conv(), is_precaution=True
+        ),
+        "another_user": case(
+            lambda m, x: (y := m.a(x)).clamp(-0.1, 0.1) + y, a=conv(), is_precaution=True
+        ),
     }
     sound = {
         "wide": case(lambda m, x: m.a(x).clamp(-0.5, 2), a=conv()),
@@ -148,9 +152,11 @@ class TestSharedRange(FaultTests):
     kind = "shared_range"
     wrong = {
         "clipped_sum": case(lambda m, x: x.sigmoid().sum((2, 3))),
-        "sum": case(lambda m, x: m.a(x).relu().sum((2, 3)), a=conv()),
+        "sum": case(lambda m, x: m.a(x).relu().sum((2, 3)), a=conv(), is_precaution=True),
         "cat": case(lambda m, x: torch.cat([x.sigmoid(), m.a(x)], 1), a=conv()),
-        "cancelling_sum": case(lambda m, x: m.a(x).sum(), a=conv(), on_cpu=1, in_qat=False),
+        "cancelling_sum": case(
+            lambda m, x: m.a(x).sum(), a=conv(), on_cpu=1, in_qat=False, is_precaution=True
+        ),
         "exp": case(lambda m, x: (x - 6).exp()),
         "neg": case(lambda m, x: -x.sigmoid()),
         "maximum": case(lambda m, x: torch.maximum(x.sigmoid(), m.a(x)), a=conv(), scale=3),

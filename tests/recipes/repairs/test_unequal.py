@@ -61,12 +61,17 @@ class TestCopiedRange(FaultTests):
         "then_view": case(
             lambda m, x: pooled(m, x).permute(0, 2, 3, 1).contiguous().view(1, -1).relu(), a=conv()
         ),
-        "then_pool": case(lambda m, x: m.b(F.max_pool2d(m.a(x).clone(), 2)), a=conv(), b=conv()),
+        "cast_and_reflect": case(
+            lambda m, x: m.b(F.pad(pooled(m, x).float(), (1, 1, 1, 1), "reflect")),
+            a=conv(),
+            b=conv(),
+        ),
         "after_sigmoid": case(lambda m, x: m.b(x.sigmoid().clone()), b=conv()),
     }
     # In QAT the second observer sees rounded values, so the two ranges never agree.
     sound = {
-        "same_values": case(lambda m, x: m.b(m.a(x).clone()), a=conv(), b=conv(), in_qat=False)
+        "same_values": case(lambda m, x: m.b(m.a(x).clone()), a=conv(), b=conv(), in_qat=False),
+        "then_pool": case(lambda m, x: m.b(F.max_pool2d(m.a(x).clone(), 2)), a=conv(), b=conv()),
     }
 
 

@@ -58,7 +58,7 @@ class TestViewWrite(FaultTests):
         "transposed": case(writing(lambda y, x: y.transpose(1, 2)[:, :3].relu_()), a=conv()),
         "power": case(writing(lambda y, x: y[:, :2].pow_(2)), a=conv(), on_cpu=1),
         "flattened": case(flattens_after_a_transposed_write, a=conv(), on_cpu=2),
-        "channel": case(writing(copy_a_channel), a=conv(), on_cpu=2),
+        "channel": case(lambda m, x: writing(copy_a_channel)(m, x).relu(), a=conv(), on_cpu=2),
         "strided": case(writing(copy_every_second), a=conv(), on_cpu=3),
         "earlier_view": case(reads_an_earlier_view, a=conv()),
         "zeros": case(accumulates, a=conv()),

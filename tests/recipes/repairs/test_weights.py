@@ -81,7 +81,9 @@ class TestBiasOverflow(FaultTests):
     recipe_types = (PTQ, PTQ_CPU)
     wrong = {
         "dead_channel": case(lambda m, x: m.a(x), a=with_a_dead_channel, scale=0.1),
-        "tiny_inputs": case(lambda m, x: m.fc(x), fc=linear(), shape=VECTOR, scale=1e-7),
+        "tiny_inputs": case(
+            lambda m, x: m.fc(x), fc=linear(), shape=VECTOR, scale=1e-7, is_precaution=True
+        ),
     }
     sound = {
         "ordinary": case(lambda m, x: m.a(x), a=conv(), scale=0.1),

@@ -38,6 +38,7 @@ class Trait(Flag):
     FUSES = auto()  # The quantizer may give the layer before it no range but this one's.
     UNCHECKED = auto()  # It is delegated with unequal scales too, and then fails to convert.
     CARRIED = auto()  # It is delegated with a neighbour, and its converter is not asked.
+    NEEDS_QDQ = auto()  # It stays on the CPU unless its input comes right from a dequantization.
     MOVES_INT8 = auto()  # It only moves values, and its portable kernel takes int8.
 
 
@@ -72,6 +73,8 @@ _SHARED, _T = Scale.SHARED, Trait
 _VIEW = _T.RESHAPES | _T.UNCHECKED | _T.CARRIED | _T.MOVES_INT8
 _COPY = _T.COPIES | _T.UNCHECKED | _T.CARRIED
 _PICK = _T.INHERITS | _T.UNCHECKED
+_RESAMPLE = _PICK | _T.NEEDS_QDQ
+_MAX_POOL = _RESAMPLE | _T.SATURATES
 _PERMUTE = _T.PERMUTES | _T.CARRIED | _T.MOVES_INT8
 _JOIN = _T.JOINS | _T.INHERITS | _T.MOVES_INT8
 _ACTIVATION = _T.FUSES | _T.CARRIED
@@ -92,10 +95,10 @@ TABLE = (
     Row("slice", "slice_copy", _SHARED, _PICK | _T.MOVES_INT8),
     Row("pad", "pad", _SHARED, _PICK),
     Row("", "constant_pad_nd", _SHARED, _T.UNCHECKED | _T.MOVES_INT8),
-    Row("upsample_nearest2d", "upsample_nearest2d", _SHARED, _PICK, _doubles),
-    Row("upsample_bilinear2d", "upsample_bilinear2d", _SHARED, _PICK, _doubles),
-    Row("max_pool1d", "", _SHARED, _PICK | _T.SATURATES, _is_plain_pool),
-    Row("max_pool2d", "max_pool2d_with_indices", _SHARED, _PICK | _T.SATURATES, _is_plain_pool),
+    Row("upsample_nearest2d", "upsample_nearest2d", _SHARED, _RESAMPLE, _doubles),
+    Row("upsample_bilinear2d", "upsample_bilinear2d", _SHARED, _RESAMPLE, _doubles),
+    Row("max_pool1d", "", _SHARED, _MAX_POOL, _is_plain_pool),
+    Row("max_pool2d", "max_pool2d_with_indices", _SHARED, _MAX_POOL, _is_plain_pool),
     Row("avg_pool1d avg_pool2d", "avg_pool2d", _SHARED, _T.INHERITS),
     Row("adaptive_avg_pool1d adaptive_avg_pool2d", "_adaptive_avg_pool2d", _SHARED, _T.INHERITS),
     Row("mean", "mean", _SHARED, _T.INHERITS),

@@ -16,8 +16,13 @@ from torchao.quantization.pt2e import FixedQParamsObserver
 from neutron_recipes.findings import Fault
 from neutron_recipes.graph.editing import add_alias
 from neutron_recipes.graph.notes import add_note
-from neutron_recipes.graph.operators import is_static_dequantize, is_static_quantize
-from neutron_recipes.graph.table import Scale, Trait, has, is_within_limits, scale_of
+from neutron_recipes.graph.operators import (
+    arguments,
+    calls,
+    is_static_dequantize,
+    is_static_quantize,
+)
+from neutron_recipes.graph.table import Scale, Trait, has, scale_of
 from neutron_recipes.passes import phases
 from neutron_recipes.passes.kinds import Repair, Step, where, withdraw
 from neutron_recipes.scales import annotations, check, edits
@@ -118,15 +123,25 @@ def _join_observers(_: list[Node], phase: phases.Calibrated) -> None:
 
 def _sides(node: Node) -> list[tuple[Node, Node]]:
     """The observers before and after a copy that the quantizer does not know."""
-    if not has(node, Trait.UNCHECKED, but_not=Trait.INHERITS):
+    if has(node, Trait.UNCHECKED, but_not=Trait.INHERITS):
+        after = _next_observers(node)
+    elif has(node, Trait.COPIES, but_not=Trait.UNCHECKED):
+        # Lowering drops a needless cast. A reflection after it could not be left to the CPU.
+        pads = (
+            user
+            for user in node.users
+            if calls(user, "pad") and arguments(user)["mode"] == "reflect"
+        )
+        after = [each for pad in pads for each in _next_observers(pad)]
+    else:
         return []
     before = node.all_input_nodes[0]
-    return [(before, each) for each in _next_observers(node) if before.op == "call_module"]
+    return [(before, each) for each in after if before.op == "call_module"]
 
 
 def _next_observers(node: Node) -> list[Node]:
     """Also past the operators that the quantizer knows only after one that it knows."""
-    further = (user for user in node.users if has(user, Trait.UNCHECKED) and is_within_limits(user))
+    further = (user for user in node.users if has(user, Trait.UNCHECKED, but_not=Trait.NEEDS_QDQ))
     own = [user for user in node.users if user.op == "call_module"]
     return own + [each for user in further for each in _next_observers(user)]
 
