@@ -3,10 +3,11 @@
 import pytest
 import torch
 from executorch.backends.nxp.backend.ir.converter.node_converters import ops_converters
+from executorch.backends.nxp.backend.neutron_target_spec import NeutronTargetSpec
 from executorch.exir.dialects._ops import ops as edge_ops
 from torch import nn
 
-from neutron_recipes import AccuracyError, CompilerError, explain
+from neutron_recipes import AccuracyError, CompilerError, explain, get_default_quantizer
 from neutron_recipes.pipeline import path
 from support import HAS_REAL_SDK, models
 from support.judging import kinds, program_sqnr
@@ -101,3 +102,12 @@ def test_a_fault_on_the_cpu_is_refused(monkeypatch):
     model = models.Function(lambda self, x: self.body(x).sin(), body=build(models.linear))
     with pytest.raises(AccuracyError, match="even with every operator on the CPU"):
         lower(model, PTQ, VECTOR, calibration_data=DATA, compiler="host")
+
+
+def test_a_fault_that_the_users_quantizer_keeps_is_named_in_the_refusal():
+    def quantizer():
+        return get_default_quantizer(NeutronTargetSpec("imxrt700"), False)
+
+    model = build(lambda: nn.Sequential(nn.Linear(16, 8), nn.Sigmoid()))
+    with pytest.raises(AccuracyError, match=r"fused_sigmoid in '1'.*leave out get_quantizer_fn"):
+        lower(model, PTQ, VECTOR, calibration_data=DATA, get_quantizer_fn=quantizer)

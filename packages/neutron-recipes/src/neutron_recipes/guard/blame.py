@@ -23,16 +23,15 @@ _SAMPLES = 8
 
 def blamed_layer(
     reference: GraphModule, quantized: GraphModule, samples: Sequence[Sample], measure: Measure
-) -> tuple[Node, str]:
-    """The layer, and words for its loss. No layer's SQNR shows a lost part: that is the last."""
+) -> tuple[Node, float | None]:
+    """The layer, and its loss in dB. No layer's SQNR shows a lost part: that is the last."""
     if measure.kind != "whole" and (results := result_nodes(reference)[measure.output :]):
         layer = results[0]
         while (source := viewed(layer)) is not None:
             layer = source
-        return layer, ""
+        return layer, None
     few = samples[:: max(len(samples) // _SAMPLES, 1)]
-    layer, loss = _largest_loss(reference, quantized, few)
-    return layer, f", {loss:.1f} dB,"
+    return _largest_loss(reference, quantized, few)
 
 
 def _largest_loss(

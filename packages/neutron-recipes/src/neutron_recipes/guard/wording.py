@@ -1,11 +1,15 @@
 """Says what the guard did, and what is left to do."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+
+from torch.fx import Node
 
 from neutron_recipes.data.reading import counted, listed
-from neutron_recipes.guard.mending import AS_PTQ, WITHOUT_WILD
+from neutron_recipes.graph.provenance import layer_name
+from neutron_recipes.guard.mending import AS_PTQ, WITHOUT_WILD, Mending
+from neutron_recipes.guard.verdict import Verdict
 from neutron_recipes.search.places import Price
-from neutron_recipes.search.search import Choice
+from neutron_recipes.search.search import Attempt, Choice
 
 TO_MEND_IT = "To mend it, export with accuracy_guard and without keep_old_bytes."
 PTQ_REMEDY = (
@@ -22,7 +26,43 @@ TO_EXPORT_ANYWAY = (
 )
 
 
-def steps_of(choice: Choice, wild_count: int) -> Iterator[str]:
+def mend(
+    search: Mending, first: Attempt[Verdict] | None, result: Attempt[Verdict], wild_count: int
+) -> str:
+    measure, _ = (first or result).figures.worst(search.proven)
+    harm = (
+        f"int8 left {first.figures.describe(measure)}" if first else "QAT's rounding gave infinity"
+    )
+    return (
+        f"{harm}. The guard {'; '.join(_steps(result.choice, wild_count))}. That gives "
+        f"{result.figures.describe(measure)}, on {_samples(search)}."
+    )
+
+
+def loss(search: Mending, figure: str, layer: Node, size_db: float | None) -> str:
+    size = "" if size_db is None else f", {size_db:.1f} dB,"
+    return (
+        f"The quantized model has only {figure} against the float model, on {_samples(search)}. "
+        f"The largest loss{size} is at {layer_name(layer)}."
+    )
+
+
+def refusal(search: Mending, method: str, what_is_lost: str, wild_count: int) -> str:
+    steps = dict.fromkeys(s for each in search.attempts for s in _steps(each.choice, wild_count))
+    trials = "Simulation shows that neither other ranges nor float layers would help."
+    if steps:
+        trials = f"In its trials, the guard {'; '.join(steps)}."
+    if wild_count:
+        trials += f" The data has {counted(wild_count, 'sample')} with wild values."
+    return (
+        f"Method {method!r} would be ruined by int8. {what_is_lost} {trials} At least one layer "
+        "with weights has to stay int8. Check that the calibration data is prepared as the real "
+        "inputs are. Then scale the values at that layer to like sizes, train with QAT, or name "
+        f"layers in keep_float (--keep-float). {TO_EXPORT_ANYWAY}"
+    )
+
+
+def _steps(choice: Choice, wild_count: int) -> Iterator[str]:
     """Each completes the words "The guard"."""
     for name, value in choice.options.items():
         if name == AS_PTQ:
@@ -40,8 +80,5 @@ def steps_of(choice: Choice, wild_count: int) -> Iterator[str]:
         yield f"kept {listed(floats)} float"
 
 
-def tried(choices: Iterable[Choice], wild_count: int) -> str:
-    steps = dict.fromkeys(step for choice in choices for step in steps_of(choice, wild_count))
-    if not steps:
-        return "Simulation shows that neither other ranges nor float layers would help."
-    return f"In its trials, the guard {'; '.join(steps)}."
+def _samples(search: Mending) -> str:
+    return f"{counted(len(search.runner.samples), 'sample')} of its own"
