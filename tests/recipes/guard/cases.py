@@ -163,6 +163,13 @@ CASES = {
         "div at",
         draw=in_unlike_units,
     ),
+    "standardised, then near-even odds": Case(
+        lambda m, x: (mlp(m, (x - OFFSETS) / UNITS) / 4).sigmoid(),
+        layers(a=(8, 32), b=(32, 4)),
+        (1, 8),
+        "div at",
+        draw=in_unlike_units,
+    ),
     "log": Case(
         lambda m, x: m.a((x * x + 1e-6).log()),
         layers(a=(4, 4, 3)),

@@ -34,8 +34,9 @@ def randn(*shape):
         ),
         (torch.cat([randn(32, 1, 200) * 100, randn(32, 1, 9) / 10], 2), "of dimension 1"),
         (randn(1, 1, 2, 64) * torch.tensor([[1000], [1]]), "channel 1 of dimension 1"),
+        (randn(32, 1, 2) * torch.tensor([0.4, 0.002]) + torch.tensor([0, 0.5]), "channel 1 of"),
     ],
-    ids=["unlike units", "offset", "scores beside boxes", "joined", "one sample"],
+    ids=["unlike units", "offset", "scores beside boxes", "joined", "one sample", "no score"],
 )
 def test_a_lost_part_is_named_and_sets_the_figure(values, name):
     error = judged(values)

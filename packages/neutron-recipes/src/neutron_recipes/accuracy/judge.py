@@ -218,8 +218,10 @@ class _OutputMeter:
         """The score of a rare class is near 0 throughout, and has lost nothing if it stays so."""
         high = _along(self._high, dim).amax(1)
         is_score = (_along(self._low, dim).amin(1) >= 0) & (high <= 1)
-        are_scores = is_probability or bool((high[is_score] > _LIKELY).any())
-        return is_score & (_along(self._max_error, dim).amax(1) <= _PROBABILITY_ERROR) & are_scores
+        if not is_probability:
+            # Beside other units, only a likely class shows that a small channel is a score.
+            is_score = is_score & (high <= _LIKELY) & (high[is_score] > _LIKELY).any()
+        return is_score & (_along(self._max_error, dim).amax(1) <= _PROBABILITY_ERROR)
 
 
 def _along(values: torch.Tensor, dim: int) -> torch.Tensor:

@@ -11,6 +11,7 @@ from neutron_recipes.graph.metrics import POOR_SQNR_DB
 from neutron_recipes.graph.operators import calls
 from neutron_recipes.guard.lowered import Reference
 from neutron_recipes.guard.verdict import FAIR_DB, GOOD_DB, RUINED_DB, Measure, Verdict
+from neutron_recipes.quantization import keep_float
 from neutron_recipes.quantization.equalization import can_equalize
 from neutron_recipes.search.places import Place, Price, single_places
 from neutron_recipes.search.running import (
@@ -63,19 +64,18 @@ class Mending(Search[Verdict]):
         self._few_outputs: dict[Attempt[Verdict], Outputs] = {}
 
     def fails(self, attempt: Attempt[Verdict]) -> bool:
-        """A poor variation counts if it arises at the model's ends. Within, it is int8's noise."""
-        verdict, results = attempt.figures, result_nodes(self.reference)
-        doubts = [
-            measure
-            for measure, figure in verdict.figures.items()
-            if figure < POOR_SQNR_DB and not measure.is_proof
-            if not any(map(_has_fixed_range, results[measure.output :][:1]))
-        ]
-        if doubts:
+        """A poor variation counts if it can be traced to a fault. Otherwise it is int8's noise."""
+        verdict = attempt.figures
+        if doubts := verdict.doubts():
             self._prove(self.simulation(attempt), doubts)
         # Parts in unlike units are rare, and cheap to mend, so those need not be lost to count.
         parts = (figure for each, figure in verdict.figures.items() if each.kind == "part")
         return self.lowest(verdict) < POOR_SQNR_DB or any(figure < FAIR_DB for figure in parts)
+
+    def prove_by(self, better: Verdict, verdict: Verdict) -> None:
+        """Take the doubts of `verdict` for faults, where `better` shows that they need not be."""
+        bars = {each: max(verdict[each] + _PROVING_GAIN, _PROVING_DB) for each in verdict.doubts()}
+        self.proven |= {each for each, bar in bars.items() if better[each] >= bar}
 
     def fails_unrounded(self, attempt: Attempt[Verdict]) -> bool:
         """Whether a pass has changed the function itself."""
@@ -167,16 +167,18 @@ class Mending(Search[Verdict]):
         )
 
     def _prove(self, simulation: Simulation, doubts: list[Measure]) -> None:
-        places, now = self.places(simulation), self.simulated(simulation, [])
+        # Steps of 1/256 are as fine as anyone reads a probability, so those prove nothing.
+        fine = keep_float.keys_of(filter(None, map(_fixing_range, result_nodes(self.reference))))
+        places = [place for place in self.places(simulation) if fine.isdisjoint(place.keys)]
+        now = self.simulated(simulation, [])
         ends = [place for place in places if place.price <= Price.OUTER]
         last = [place for place in places if place.is_last and place.price == Price.WEIGHTS]
-        spared = self.simulated(simulation, ends)
-        bars = {each: max(now[each] + _PROVING_GAIN, _PROVING_DB) for each in doubts}
-        self.proven |= {each for each, bar in bars.items() if spared[each] >= bar}
-        # The last layer's own rounding counts only where all before it is fine.
-        if ruined := [each for each in doubts if now[each] < RUINED_DB]:
-            spared = self.simulated(simulation, [*ends, *last])
-            self.proven |= {each for each in ruined if spared[each] >= FAIR_DB}
+        self.prove_by(self.simulated(simulation, ends), now)
+        # An inner operator or the last layer counts only if it ruins what is otherwise fine.
+        for suspects in ([each for each in places if each.price < Price.WEIGHTS], [*ends, *last]):
+            if ruined := [each for each in {*doubts} - self.proven if now[each] < RUINED_DB]:
+                spared = self.simulated(simulation, suspects)
+                self.proven |= {each for each in ruined if spared[each] >= FAIR_DB}
 
     def _reachable(self, attempt: Attempt[Verdict]) -> Verdict:
         """With every layer that has weights still int8."""
@@ -187,8 +189,8 @@ class Mending(Search[Verdict]):
         return self._best_cases[simulation]
 
 
-def _has_fixed_range(result: Node) -> bool:
-    """Steps of 1/256 are as fine as anyone reads a probability."""
+def _fixing_range(result: Node) -> Node | None:
+    """The sigmoid, tanh or softmax that an output comes from."""
     while (source := viewed(result)) is not None and not calls(result, "sigmoid", "tanh"):
         result = source
-    return calls(result, "softmax", "sigmoid", "tanh")
+    return result if calls(result, "softmax", "sigmoid", "tanh") else None

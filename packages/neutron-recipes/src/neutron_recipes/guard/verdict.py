@@ -47,6 +47,10 @@ class Verdict:
         measure = min(counted, key=self.__getitem__, default=Measure(-1, "whole"))
         return measure, self[measure]
 
+    def doubts(self) -> list[Measure]:
+        """The poor measures that are no proof."""
+        return [each for each in self.figures if not each.is_proof and self[each] < POOR_SQNR_DB]
+
     def failing(self, also: Collection[Measure] = ()) -> Measure | None:
         """The worst of those that are too poor to pass in silence."""
         poor = (

@@ -90,7 +90,10 @@ class _Guard:
         if AS_PTQ in self._trials.free_options() and (fails or is_averaged):
             # With no training, nothing of QAT is lost, and every remedy is open.
             choice = Choice({AS_PTQ: True})
-            fails = search.fails(search.start(choice, search.quantize(choice)))
+            as_ptq = search.start(choice, search.quantize(choice))
+            if first is not None:
+                search.prove_by(as_ptq.figures, first.figures)
+            fails = search.fails(as_ptq)
         if fails:
             search.run()
         if first is None or search.gains(search.best.figures, first.figures):
