@@ -54,6 +54,7 @@ class Mending(Search[Verdict]):
     ) -> None:
         super().__init__(reference, runner)
         self._quantize, self._free = quantize, free
+        self.may_set_observer = "observer" in free
         self._names = output_names(reference)
         # The measures that are no proof by themselves, and have been shown to be a fault here.
         self.proven: set[Measure] = set()
@@ -123,7 +124,7 @@ class Mending(Search[Verdict]):
         if WITHOUT_WILD in self._free:
             yield {WITHOUT_WILD: True}
         extremes = self.simulated(self.simulation(self.best), self.best.choice.places)
-        if "observer" in self._free and self.gains(extremes, self.best.figures):
+        if self.may_set_observer and self.gains(extremes, self.best.figures):
             yield {"observer": "minmax"}
         changes: list[dict[str, Any]] = [{"observer": "percentile"}, {"correct_bias": True}]
         if can_equalize(self.reference):

@@ -75,6 +75,7 @@ class Tuner(Search[Figures]):
         self._subject, self._names, self._samples = subject, names, samples
         self._target, self._metric, self._label_problem = target, metric, label_problem
         self._deadline, self._progress = deadline, progress
+        self.may_set_observer = not subject.plan.config.get_quantizer_fn
         self.trial_start = time.monotonic()
         self.row_count = sum(each.row_count for each in samples)
         self.trials: list[Trial] = []
@@ -140,7 +141,7 @@ class Tuner(Search[Figures]):
     def remedies(self) -> Iterator[dict[str, Any]]:
         equalizing = [{"equalize": True}] if can_equalize(self._subject.captured) else []
         config = self._subject.plan.config
-        observers = [{"observer": each} for each in _OBSERVERS if not config.get_quantizer_fn]
+        observers = [{"observer": each} for each in _OBSERVERS if self.may_set_observer]
         # Equalization comes up twice: a wild value may have hidden its gain the first time.
         changes: tuple[dict[str, Any], ...] = (*equalizing, *observers, *equalizing)
         for change in (*changes, {"correct_bias": True}):

@@ -62,6 +62,7 @@ class Search(abc.ABC, Generic[Figures]):
     with_scores = False
     # Whether a model's only layer with weights may go float.
     floats_lone_layer = False
+    may_set_observer = False
 
     def __init__(self, reference: GraphModule, runner: Runner) -> None:
         self.reference, self.runner = reference, runner
@@ -170,11 +171,13 @@ class Search(abc.ABC, Generic[Figures]):
                 floats = keys_of(place for place in spared if place.price > Price.NONE)
                 stranded = simulation.stranded(floats, keys_of(weighted))
                 spared = [place for place in places if place in spared or place.keys <= stranded]
-            attempt = self.attempt(Choice(before.choice.options, tuple(spared)))
-            if self.helps(attempt, self.best):
-                self.best = attempt
-            if aim.is_confirmed(attempt.figures):
-                break
+            # The simulation's ranges hold every value, where a histogram may clip too much.
+            for ranges in ({}, *([{"observer": "minmax"}] * self.may_set_observer)):
+                attempt = self.attempt(Choice(ranges | before.choice.options, tuple(spared)))
+                if self.helps(attempt, self.best):
+                    self.best = attempt
+                if aim.is_confirmed(attempt.figures):
+                    return
 
     def _growing_sets(
         self, simulation: Simulation, allowed: list[Place], aim: Aim[Figures], least_noise: float
