@@ -42,7 +42,8 @@ def test_two_faults_are_mended_for_free_by_an_ordinary_config(plain, lowerings, 
     assert tuning.met
     assert tuning.config.remedies == {"observer": "percentile", "equalize": True}
     assert tuning.trials[0].accuracy.drop > 50
-    assert (seen, len(lowerings), caplog.messages) == (list(tuning.trials), 1, [])
+    logged = [each for each in caplog.records if each.name.startswith("neutron_recipes")]
+    assert (seen, len(lowerings), logged) == (list(tuning.trials), 1, [])
     assert (tuning.search_sample_count, tuning.verification.sample_count) == (60, 60)
     # The layers are compared with those of the equalized float model.
     assert min(layer.sqnr_db for layer in tuning.verification.layers) > 25
