@@ -48,6 +48,8 @@ class Case:
     in_qat: bool = True
     # A tensor inside is coarse, but the old program's output is still above `RIGHT_DB`.
     is_precaution: bool = False
+    # In QAT, the second sample is the first times this.
+    second: float = 0.5
     options: dict = field(default_factory=dict)
 
     @property
@@ -69,7 +71,7 @@ class Case:
     def data_for(self, recipe_type):
         """QAT without training takes its ranges almost wholly from the first sample."""
         first = self.data[0]
-        return [first, (0.5 * first[0],)] if recipe_type.is_qat else self.data
+        return [first, (self.second * first[0],)] if recipe_type.is_qat else self.data
 
     def build(self):
         def factory():
@@ -132,10 +134,8 @@ class FaultTests:
 
     def test_it_is_repaired(self, wrong, recipe_type, caplog):
         # Where there are no old bytes to keep, asking for them must not stop the repair.
-        exported = wrong.export(
-            recipe_type,
-            keep_old_bytes=not self.has_old_bytes and recipe_type is self.recipe_types[0],
-        )
+        is_first = wrong is next(iter(self.wrong.values())) and recipe_type is self.recipe_types[0]
+        exported = wrong.export(recipe_type, keep_old_bytes=is_first and not self.has_old_bytes)
         self.assert_right(exported, wrong, recipe_type)
         assert f"Repaired {self.kind} in " in caplog.text
         if recipe_type is PTQ:

@@ -36,7 +36,7 @@ class TestPermuteFormat(FaultTests):
             lambda m, x: (y := m.a(x).transpose(1, 3)).mean((2, 3)) + m.b(y).amax((2, 3)),
             a=conv(),
             b=lambda: nn.Conv2d(8, 8, 1),
-            shape=(1, 4, 8, 8),
+            second=0.9,
         ),
         "kept_mean": case(
             lambda m, x: m.a((y := x.transpose(2, 3)) - y.mean((2, 3), keepdim=True)), a=conv()

@@ -126,3 +126,9 @@ def test_an_operator_that_refuses_integers_leaves_no_bytes_to_keep():
     exported = wrong.export(PTQ_CPU, keep_old_bytes=True)
     assert kinds(exported, repaired=True) == {"raw_integers"}
     assert program_sqnr(exported, wrong.build(), wrong.data) > 28
+
+
+@pytest.mark.slow
+def test_a_quantization_that_refuses_integers_leaves_no_bytes_to_keep():
+    wrong = TestCarriedAlong.wrong["two_users"]
+    assert program_sqnr(wrong.export(PTQ, keep_old_bytes=True), wrong.build(), wrong.data) > 28

@@ -80,7 +80,9 @@ class TestMulRange(FaultTests):
     kind = "mul_range"
     wrong = {
         "excite": case(
-            lambda m, x: x * m.a(x.mean((2, 3), keepdim=True)).sigmoid().view(1, 4, 1, 1), a=conv()
+            lambda m, x: x * m.a(x.mean((2, 3), keepdim=True)).sigmoid().view(1, 4, 1, 1),
+            a=conv(),
+            second=0.9,
         ),
         "swish": case(lambda m, x: x * x.sigmoid()),
         "number": case(lambda m, x: m.a(x) * 3.0, a=conv()),

@@ -55,7 +55,7 @@ def test_a_state_of_zeros_is_stored_too():
 
 def large_state():
     """So wide that QAT's ranges from the first call hold for the second."""
-    return nn.Buffer(torch.tensor([[4.0, -4.0, *[1.0] * 14]]))
+    return nn.Buffer(torch.tensor([[3.0, -3.0, *[1.0] * 14]]))
 
 
 def decays(m, x):

@@ -146,7 +146,7 @@ def _refuses_integers(_: list[Node], phase: phases.Cleaning) -> bool:
     try:
         with failed_tracing_unlogged():
             phase.drop_conversions(clone_graph(phase.graph))
-    except RuntimeError:
+    except (RuntimeError, AssertionError):
         return True
     return False
 
