@@ -10,6 +10,7 @@ import sys
 import pytest
 import torch
 from torch._export import utils as export_utils
+from torch.export import exported_program
 from torchao.quantization.pt2e import qat_utils
 from torchao.quantization.pt2e import utils as pt2e_utils
 from torchao.quantization.pt2e.export_utils import WrapperModule
@@ -20,6 +21,11 @@ def memos(request):
     with pytest.MonkeyPatch.context() as patch:
         if not request.config.getoption("no_memos"):
             patch.setattr("torch._ops.Callable", Annotation)
+            # Each decomposition registers a thousand kernels for every kind of device.
+            for name in ("_AUTOGRAD_ALIAS_BACKEND_KEYS_TO_OVERRIDE", "_BACKEND_KEYS_TO_OVERRIDE"):
+                keys = getattr(exported_program, name)
+                used = [key for key in keys if key.name.endswith(("CPU", "Meta"))]
+                patch.setattr(exported_program, name, used)
             patch.setattr(qat_utils, "_fold_conv_bn_qat_helper", fold_what_can_match)
             remember(patch, export_utils._collect_all_valid_cia_ops, known_operators, set)
             trace = pt2e_utils._get_aten_graph_module_for_pattern
@@ -56,7 +62,9 @@ def remember(patch, function, key_of, copy_of):
 
 
 def known_operators(_):
-    return len(torch._C._dispatch_get_all_op_names())
+    return tuple(
+        len(getattr(getattr(torch.ops, name), "_dir", ())) for name in torch.ops if name != "aten"
+    )
 
 
 def describe(value):
