@@ -37,7 +37,7 @@ def program():
     layers = {"conv": nn.Conv1d(4, 8, 3), "pool": nn.MaxPool1d(2), "linear": nn.Linear(8, 8)}
     layers["last"] = nn.Linear(8, 8)
     (example,) = samples((1, 4, 10), count=1)
-    captured = torch.export.export(build(lambda: Function(forward, **layers)), example)
+    captured = torch.export.export(build(lambda: Function(forward, **layers)), example, strict=True)
     prepared = prepare_pt2e(captured.module(), NeutronQuantizer(NeutronTargetSpec(TARGET)))
     prepared(*example)
     quantized = torch.export.export(convert_pt2e(prepared), example)
@@ -57,7 +57,7 @@ def listing(manager):
 def test_the_graph_is_the_stock_managers(program, ours, passes):
     expected = listing(copy.deepcopy(program).transform(NeutronEdgePassManager(passes)))
     assert listing(copy.deepcopy(program).transform([ours])) == expected
-    assert expected != listing(program)
+    assert len(expected) != len(listing(program))
 
 
 def test_clusters_and_tags_are_the_stock_partitioners(program):
@@ -73,4 +73,4 @@ def test_clusters_and_tags_are_the_stock_partitioners(program):
         return list(result.partition_tags), marks
 
     assert tags(partition) == tags(NeutronPartitioner.partition)
-    assert tags(partition)[0]
+    assert len(tags(partition)[0]) > 1
