@@ -1,4 +1,5 @@
 import torch
+from executorch import version
 from torch import nn
 from torch.nn import functional as F
 
@@ -90,7 +91,9 @@ class TestDelegateLayout(FaultTests):
 
     def assert_wrong(self, exported, wrong, recipe_type):
         """The host runs any order, and only Neutron's runtime refuses this one."""
-        assert orders_with_one_channel(exported) == {(0, 2, 3, 1)}
+        # With one channel, ExecuTorch 1.5 spells the order of channels-last strides otherwise.
+        channels_last = (0, 2, 1, 3) if version.__version__.startswith("1.5") else (0, 2, 3, 1)
+        assert orders_with_one_channel(exported) == {channels_last}
 
 
 class TestCpuLayout(FaultTests):
