@@ -178,5 +178,5 @@ def test_a_missing_extra_is_named_before_any_work(monkeypatch):
 
 
 def test_an_unknown_kind_of_kernel_is_refused():
-    with pytest.raises(ConfigError, match="'portable' or 'cortex-m'; got 'cmsis'"):
+    with pytest.raises(ConfigError, match="'cmsis' is not one of 'portable', 'cortex-m'"):
         NeutronRecipeConfig((1, 8), cpu_kernels="cmsis")

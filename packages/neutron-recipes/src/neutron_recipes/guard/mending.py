@@ -71,7 +71,9 @@ class Mending(Search[Verdict]):
             self._prove(self.simulation(attempt), doubts)
         # Parts in unlike units are rare, and cheap to mend, so those need not be lost to count.
         parts = (figure for each, figure in verdict.figures.items() if each.kind == "part")
-        return self.lowest(verdict) < POOR_SQNR_DB or any(figure < FAIR_DB for figure in parts)
+        if self.lowest(verdict) < POOR_SQNR_DB or any(figure < FAIR_DB for figure in parts):
+            return True
+        return not self.is_met(verdict) and self._is_needlessly_coarse(self.simulation(attempt))
 
     def prove_by(self, better: Verdict, verdict: Verdict) -> None:
         """Take the doubts of `verdict` for faults, where `better` shows that they need not be."""
@@ -180,6 +182,12 @@ class Mending(Search[Verdict]):
             if ruined := [each for each in {*doubts} - self.proven if now[each] < RUINED_DB]:
                 spared = self.simulated(simulation, suspects)
                 self.proven |= {each for each in ruined if spared[each] >= FAIR_DB}
+
+    def _is_needlessly_coarse(self, simulation: Simulation) -> bool:
+        """Whether much is lost to a rounding, or a shared range, that nothing calls for."""
+        free = [place for place in self.places(simulation) if place.price == Price.NONE]
+        now, spared = (self.lowest(self.simulated(simulation, each)) for each in ([], free))
+        return spared >= now + _PROVING_GAIN
 
     def _reachable(self, attempt: Attempt[Verdict]) -> Verdict:
         """With every layer that has weights still int8."""
