@@ -3,11 +3,13 @@
 `nox -s sweep` runs all of these, and prints a summary.
 """
 
+import contextlib
 import os
+from functools import partial
 
 import pytest
 
-from neutron_recipes import NeutronError
+from neutron_recipes import NeutronError, explain
 from support import generator, oracle
 from support.judging import kinds
 from support.programs import PTQ, session
@@ -16,15 +18,24 @@ COUNT, CALIBRATION_SAMPLES = 300, 64
 # A sound one, state in QAT, readings on an offset, a YOLO head, a mask, and a class for each pixel.
 IN_CI = (0, 4, 6, 10, 13, 15)
 SEED = int(os.environ.get("SWEEP_SEED", 0))
+# This exports each model that the guard has acted on once more, without it.
+COUNTS_FALSE_ALARMS = bool(os.environ.get("SWEEP_FALSE_ALARMS"))
 # (seed, index): what the refusal says.
 REFUSED = {}
 
 
-def assert_right(record_property, name, exported, model, held_out, parts=()):
-    figures, is_right = oracle.judge(exported, model, held_out, parts)
-    repairs, warnings = (sorted(kinds(exported, repaired=each)) for each in (True, False))
-    record_property("sweep", (name, figures.whole, is_right, repairs, warnings))
-    assert is_right, str(figures)
+def assert_right(record_property, name, export, model, data, held_out, parts=()):
+    exported = export()
+    figures, verdict = oracle.judge(exported, model, data, held_out, parts)
+    is_mended = any(each.message.startswith("Mended") for each in explain(exported).findings)
+    warnings = sorted(kinds(exported, repaired=False))
+    is_false_alarm = False
+    if COUNTS_FALSE_ALARMS and (is_mended or "lost_signal" in warnings):
+        with contextlib.suppress(NeutronError):
+            unguarded = export(accuracy_guard=False)
+            is_false_alarm = oracle.figures_of(unguarded, model, held_out, parts).is_good
+    record_property("sweep", (name, figures.whole, verdict, is_mended, is_false_alarm, warnings))
+    assert verdict != "wrong", str(figures)
 
 
 @pytest.mark.parametrize(
@@ -36,16 +47,16 @@ def test_generated_model(record_property, index):
     print(blueprint)
     model, data = blueprint.build(), blueprint.samples(CALIBRATION_SAMPLES)
 
-    def export():
+    def export(**options):
         recipe_type, spec = blueprint.recipe_type, blueprint.spec
-        return session(model, recipe_type, spec, calibration_data=data, compiler="host")
+        return session(model, recipe_type, spec, calibration_data=data, compiler="host", **options)
 
     if cause := REFUSED.get((SEED, index)):
         with pytest.raises(NeutronError, match=cause):
             export()
     else:
         parts = generator.HEADS[blueprint.head].parts
-        assert_right(record_property, index, export(), model, blueprint.held_out(), parts)
+        assert_right(record_property, index, export, model, data, blueprint.held_out(), parts)
 
 
 @pytest.mark.sweep
@@ -60,8 +71,8 @@ def test_torchvision_family(record_property, family):
     from support import families
 
     model, data = families.build(family), families.images(CALIBRATION_SAMPLES)
-    exported = session(model, PTQ, families.SHAPE, calibration_data=data, compiler="host")
-    assert_right(record_property, family, exported, model, families.images(seed=2))
+    export = partial(session, model, PTQ, families.SHAPE, calibration_data=data, compiler="host")
+    assert_right(record_property, family, export, model, data, families.images(seed=2))
 
 
 def test_the_sweep_uses_all_that_the_generator_has():

@@ -6,11 +6,8 @@ import math
 
 import torch
 from executorch.runtime import Runtime
-from torch import fx
-from torch.utils._pytree import tree_leaves
 
 from neutron_recipes import Simulator, explain
-from neutron_recipes.graph.aliases import viewed, writes
 
 
 def set_statistics(model, data):
@@ -63,65 +60,17 @@ def kinds(session, *, repaired):
     return {each.kind for each in explain(session).findings if each.repaired == repaired}
 
 
-def fake_quantized_sqnr(model, data):
-    """What int8 costs this model by itself: every tensor rounded within its own extremes."""
-    program = torch.export.export(copy.deepcopy(model).eval(), data[0])
-    ranges, passes = {}, []
-    for rounds in (False, True):
-        graph = _Rounding(copy.deepcopy(program.module(check_guards=False)), ranges, rounds)
-        with torch.no_grad():
-            results = (graph.run(*map(torch.clone, sample)) for sample in data)
-            passes.append([[x.clone() for x in tree_leaves(each)] for each in results])
-    outputs = zip(*(zip(*each, strict=True) for each in passes), strict=True)
-    return min(sqnr(exact, rounded) for exact, rounded in outputs if exact[0].is_floating_point())
-
-
-class _Rounding(fx.Interpreter):
-    def __init__(self, module, ranges, rounds):
-        super().__init__(module)
-        self.ranges, self.rounds = ranges, rounds
-
-    def run_node(self, node):
-        value = super().run_node(node)
-        if not (torch.is_tensor(value) and value.is_floating_point()) or node.op == "output":
-            return value
-        if node.op == "get_attr":
-            is_weight = isinstance(value, torch.nn.Parameter) and value.dim() > 1
-            return _round_weight(value) if is_weight and self.rounds else value
-        if viewed(node) and not writes(node):
-            return value
-        low, high = self.ranges.get(node.name, (0.0, 0.0))
-        if not self.rounds:
-            self.ranges[node.name] = min(low, float(value.min())), max(high, float(value.max()))
-        # A mask is huge on purpose, and BatchNorm is folded into the layer before it.
-        is_folded = any("batch_norm" in str(user.target) for user in node.users)
-        if not self.rounds or is_folded or high == low or (low <= -1e3 and high < 1e-2 * -low):
-            return value
-        step = (high - low) / 255
-        # In place, so that views stay views.
-        return value.copy_((value / step).round() * step)
-
-
-def _round_weight(weight):
-    dims = list(range(1 if weight.dim() > 2 else 0, weight.dim()))
-    step = weight.abs().amax(dims, keepdim=True).clamp(min=1e-12) / 127
-    return (weight / step).round() * step
-
-
 def summarize(results):
-    """Of a sweep: (name, SQNR, whether it is right, repairs, warnings) for each model."""
+    """Of a sweep: (name, SQNR, verdict, is mended, is a false alarm, warnings) for each model."""
     lines = [f"{name}: {db:.1f} dB" for name, db, *_ in results if isinstance(name, str)]
-    for is_right in (True, False):
-        group = [each for each in results if each[2] == is_right]
+    for verdict in ("right", "noisy", "wrong"):
+        group = [each for each in results if each[2] == verdict]
         warned = collections.Counter(kind for *_, warnings in group for kind in warnings)
-        lowest = sorted(round(each[1], 0) for each in group)[:30]
-        silent = sum(not warnings for *_, warnings in group)
         lines.append(
-            f"{'Right' if is_right else 'Wrong'}: {len(group)}, of which {silent} have no warning. "
-            f"Warnings: {dict(warned)}. Lowest dB: {lowest}"
+            f"{verdict.title()}: {len(group)}, of which {sum(each[3] for each in group)} are "
+            f"mended. Warnings: {dict(warned)}. "
+            f"Lowest dB: {sorted(round(each[1], 0) for each in group)[:20]}"
         )
-    repairs = collections.Counter(kind for each in results for kind in each[3])
-    lines.append(
-        f"Repaired: {sum(bool(each[3]) for each in results)}. {dict(repairs.most_common())}"
-    )
+    lines.append(f"Noisy ones: {[each[0] for each in results if each[2] == 'noisy']}")
+    lines.append(f"False alarms, if counted: {[each[0] for each in results if each[4]]}")
     return "\n".join(lines)

@@ -11,15 +11,18 @@ import torch
 from executorch.runtime import Runtime
 
 from neutron_recipes import Simulator, explain
-from support.judging import fake_quantized_sqnr
+from support.fake_quantization import fake_quantized, fake_quantized_sqnr
 
 GOOD_DB = 20
 # Below this, a tenth of the signal is error. Above it, a deep untrained network is merely noisy.
 RUINED_DB = 10
 # Plain fake quantization gives every tensor its own range, and the NPU cannot always.
 TOLERATED_DB = 9
+# How far a lost channel or variation may be behind that of an ideal int8 program.
+NOISY_DB = 6
 # An untrained classifier has many near ties, which any rounding tips.
 LEAST_AGREEMENT = 0.85
+GOOD_AGREEMENT = 0.95
 # What varies by less than this share of its size counts as constant.
 CONSTANT = 1e-4
 
@@ -39,17 +42,36 @@ class Figures(NamedTuple):
         )
 
     @property
+    def is_good(self):
+        return min(self[:3]) >= GOOD_DB and self.agreement >= GOOD_AGREEMENT
+
+    @property
     def is_ruined(self):
         return min(self[:3]) < RUINED_DB or self.agreement < LEAST_AGREEMENT
 
 
-def judge(session, model, data, parts=()):
-    """The figures, and whether they are right. `parts` index pieces of the last output."""
-    figures = measure(_outputs(copy.deepcopy(model).eval(), data), _run(session, data), parts)
-    is_right = not figures.is_ruined and (
-        figures.whole >= GOOD_DB or figures.whole >= fake_quantized_sqnr(model, data) - TOLERATED_DB
-    )
-    return figures, is_right
+def figures_of(session, model, data, parts=()):
+    """`parts` index pieces of the last output."""
+    return measure(_outputs(copy.deepcopy(model).eval(), data), _run(session, data), parts)
+
+
+def judge(session, model, calibration, data, parts=()):
+    """The figures on `data`, and the verdict: "right", "noisy" or "wrong".
+
+    A program is noisy if its whole outputs are right, and it loses no more of their channels and
+    variation than its layers with weights do in any int8 program, as in a deep untrained network.
+    """
+    figures = figures_of(session, model, data, parts)
+    if figures.whole < GOOD_DB:
+        bar = max(fake_quantized_sqnr(model, calibration, data) - TOLERATED_DB, RUINED_DB)
+        if figures.whole < bar:
+            return figures, "wrong"
+    if not figures.is_ruined:
+        return figures, "right"
+    ideal = measure(*fake_quantized(model, calibration, data, weighted_only=True), parts)
+    pairs = ((figures.part, ideal.part), (figures.variation, ideal.variation))
+    is_noise = all(ours >= min(RUINED_DB, best - NOISY_DB) for ours, best in pairs)
+    return figures, "noisy" if is_noise and figures.agreement >= LEAST_AGREEMENT else "wrong"
 
 
 def measure(expected, actual, parts=()):

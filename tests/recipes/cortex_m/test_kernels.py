@@ -24,7 +24,8 @@ from neutron_recipes.upstream import cortex_m
 from recipes.cortex_m import cases, demands
 from recipes.rewrites.cases import IMAGE, layer
 from support import generator, models
-from support.judging import fake_quantized_sqnr, float_outputs, program_sqnr, sqnr
+from support.fake_quantization import fake_quantized_sqnr
+from support.judging import float_outputs, program_sqnr, sqnr
 from support.programs import PTQ, PTQ_CPU, QAT, recipe, session, standard_export
 
 LAYOUTS = {"contiguous": torch.contiguous_format, "channels_last": torch.channels_last}
@@ -159,9 +160,9 @@ def test_a_generated_model_with_both_options(index):
         use_qat=blueprint.qat, delegate_to_npu=blueprint.delegates
     )
     program = exported(model, blueprint.spec, data, recipe_type, npu_rewrites=True)
-    held_out = blueprint.held_out(16)
+    held_out = blueprint.held_out(64)
     ours = checked_sqnr(program, model, held_out)
-    is_right = ours >= 25 or ours >= fake_quantized_sqnr(model, held_out) - 9
+    is_right = ours >= 25 or ours >= fake_quantized_sqnr(model, data, held_out) - 9
     assert is_right, f"{ours:.1f} dB for {blueprint}"
 
 

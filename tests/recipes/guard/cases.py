@@ -44,7 +44,7 @@ class Case:
         return session(self.build(), self.recipe_type, self.shape, **options)
 
     def figures(self, exported):
-        return oracle.judge(exported, self.build(), self.samples(64, seed=2), self.parts)[0]
+        return oracle.figures_of(exported, self.build(), self.samples(64, seed=2), self.parts)
 
 
 def weighted_on_cpu(exported):
