@@ -1,6 +1,7 @@
 """What `tune` wins back on models that plain int8 ruins, and what the search costs."""
 
 import argparse
+import dataclasses
 import logging
 import time
 from collections.abc import Iterator
@@ -48,24 +49,40 @@ def small_models() -> Iterator[str]:
         if not rows:
             export_model(model, PTQ, config)  # The first export of a process is slower.
         start = time.process_time()
-        untuned = export_model(model, PTQ, config)
+        untuned = export_model(model, PTQ, dataclasses.replace(config, accuracy_guard=False))
         middle = time.process_time()
         tuning = tune(model, PTQ, config, case.test, max_accuracy_drop=1)
         exports = (time.process_time() - middle) / (middle - start)
-        before, after = (
+        before, guarded, after = (
             verify(each, model, case.test, layer_samples=0).accuracy
-            for each in (untuned, tuning.session)
+            for each in (untuned, export_model(model, PTQ, config), tuning.session)
         )
         held_back = tuning.verification.accuracy.drop
-        scores = (before.float_score, before.int8_score, after.int8_score, held_back)
+        scores = (
+            before.float_score,
+            before.int8_score,
+            guarded.int8_score,
+            after.int8_score,
+            held_back,
+        )
         rows.append((name, *scores, tuning.trials[tuning.chosen].name, len(tuning.trials), exports))
-        if max(after.drop, held_back) > TOLERATED_POINTS:
+        if max(guarded.drop, after.drop, held_back) > TOLERATED_POINTS:
             yield f"{name}: more than {TOLERATED_POINTS} points are lost."
         if tuning.config.keep_float and not may_keep_float:
             yield f"{name}: a layer stays float."
         if exports > MOST_EXPORTS:
             yield f"{name}: the search took the time of {exports:.1f} exports."
-    headers = ("Case", "Float", "int8", "Tuned", "Held-back drop", "Remedy", "Trials", "Exports")
+    headers = (
+        "Case",
+        "Float",
+        "int8",
+        "Guard",
+        "Tuned",
+        "Held-back drop",
+        "Remedy",
+        "Trials",
+        "Exports",
+    )
     print(tabulate(rows, headers, tablefmt="github", floatfmt=".2f"), end="\n\n")
 
 

@@ -77,7 +77,7 @@ def test_the_old_bytes_come_with_a_warning(monkeypatch):
     assert exported.get_pte_buffer() == old_pte(case.build(), PTQ, VECTOR, **options)
     assert not kinds(exported, repaired=True)
     (warning,) = (each for each in explain(exported).findings if each.kind == "lost_signal")
-    assert "in its variation around 1013 of output 0" in warning.message
+    assert "in how output 0 varies between samples" in warning.message
     assert warning.layer.startswith("add at ")
 
 
@@ -99,12 +99,21 @@ def test_noise_is_never_judged():
     assert kinds(lower(case.build(), PTQ_CPU, VECTOR), repaired=False) == {"poor_calibration"}
 
 
-def test_an_untrained_classifier_is_noisy_and_left_alone():
-    def classifier():
+@pytest.mark.parametrize(
+    "head",
+    [
+        lambda: (nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 10)),
+        lambda: (nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 1)),
+        lambda: (nn.Conv2d(4, 10, 1), nn.AdaptiveAvgPool2d(1)),
+    ],
+    ids=["classes", "one value", "last pool"],
+)
+def test_an_untrained_network_is_noisy_and_left_alone(head):
+    def network():
         convolutions = (each for _ in range(4) for each in (nn.Conv2d(4, 4, 3, 1, 1), nn.ReLU()))
-        return nn.Sequential(*convolutions, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 10))
+        return nn.Sequential(*convolutions, *head())
 
     options = {"get_calibration_inputs_fn": lambda _: models.samples(IMAGE, count=32)}
-    exported = session(models.build(classifier), PTQ, IMAGE, **options)
+    exported = session(models.build(network), PTQ, IMAGE, **options)
     assert not explain(exported).findings
-    assert exported.get_pte_buffer() == old_pte(models.build(classifier), PTQ, IMAGE, **options)
+    assert exported.get_pte_buffer() == old_pte(models.build(network), PTQ, IMAGE, **options)

@@ -50,7 +50,8 @@ class OutputError:
     Attributes:
         sqnr_db: Of the whole output. For indices and masks, 20 dB stands for 10% that differ.
         top1_agreement: None if it has one class only.
-        weakest_part: The worst of the parts that are unlike the rest, if there are any.
+        weakest_part: The worst of the channels that are unlike the rest, if there are any.
+        around_offset: What is left without the mean, if that is far larger.
         variation_db: The SQNR of how its values change from sample to sample, if they do.
         equal_share: For indices and masks, the share of the values that are the float model's.
     """
@@ -59,13 +60,15 @@ class OutputError:
     max_error: float
     top1_agreement: float | None
     weakest_part: Part | None = None
+    around_offset: Part | None = None
     variation_db: float | None = None
     equal_share: float | None = None
 
     @property
     def lost_part(self) -> Part | None:
-        part = self.weakest_part
-        return part if part and part.is_lost and part.sqnr_db < self.sqnr_db else None
+        parts = (each for each in (self.weakest_part, self.around_offset) if each and each.is_lost)
+        part = min(parts, key=lambda each: each.sqnr_db, default=None)
+        return part if part and part.sqnr_db < self.sqnr_db else None
 
     @property
     def worst_db(self) -> float:
@@ -149,9 +152,13 @@ class _OutputMeter:
             # A count may be off by one in most places, and still be right.
             sqnr = max(decibels(1, unequal**2), decibels(self._spread(), noise))
             return OutputError(sqnr, max_error, top1, equal_share=1 - unequal)
-        weakest = min(self._parts(), key=lambda part: part.sqnr_db, default=None)
+        weakest = around_offset = None
+        is_probability = bool(self._low.min() >= 0 and self._high.max() <= 1)
+        if not (is_probability and max_error <= _PROBABILITY_ERROR):
+            weakest = min(self._channels(is_probability), key=lambda c: c.sqnr_db, default=None)
+            around_offset = self._around_offset()
         sqnr = decibels(float(self._energy.sum()), noise)
-        return OutputError(sqnr, max_error, top1, weakest, self._variation_db())
+        return OutputError(sqnr, max_error, top1, weakest, around_offset, self._variation_db())
 
     def _spread(self) -> float:
         """The energy of all values around their one mean."""
@@ -177,14 +184,14 @@ class _OutputMeter:
             figures += [decibels(float(each), 1) for each in ratios[len(ratios) // 4 :][:1]]
         return min(figures)
 
-    def _parts(self) -> Iterator[Part]:
-        energy, spread = float(self._energy.sum()), self._spread()
-        is_probability = bool(self._low.min() >= 0 and self._high.max() <= 1)
-        if is_probability and self._max_error.max() <= _PROBABILITY_ERROR:
-            return
-        if spread * _OFFSET**2 <= energy < spread * _CONSTANT**2:
-            name = f"its variation around {float(self._sum.mean()) / self._count:.4g}"
-            yield Part(name, decibels(spread, float(self._noise.sum())))
+    def _around_offset(self) -> Part | None:
+        spread = self._spread()
+        if not spread * _OFFSET**2 <= float(self._energy.sum()) < spread * _CONSTANT**2:
+            return None
+        name = f"its variation around {float(self._sum.mean()) / self._count:.4g}"
+        return Part(name, decibels(spread, float(self._noise.sum())))
+
+    def _channels(self, is_probability: bool) -> Iterator[Part]:
         variation = self._variation()
         for dim in (dim for dim, size in enumerate(variation.shape) if size > 1):
             signal, noise = (_along(each, dim).sum(1) for each in (variation, self._noise))

@@ -30,6 +30,7 @@ class Trait(Flag):
     RESHAPES = auto()  # The same values in the same order.
     PERMUTES = auto()
     JOINS = auto()  # Each value comes from one of several inputs.
+    AVERAGES = auto()
     CONVOLVES = auto()
     MULTIPLIES = auto()  # So an infinite operand is no mask.
     SATURATES = auto()  # Any value far enough below the others gives the same result.
@@ -75,6 +76,7 @@ _COPY = _T.COPIES | _T.UNCHECKED | _T.CARRIED
 _PICK = _T.INHERITS | _T.UNCHECKED
 _RESAMPLE = _PICK | _T.NEEDS_QDQ
 _MAX_POOL = _RESAMPLE | _T.SATURATES
+_AVERAGE = _T.AVERAGES | _T.INHERITS
 _PERMUTE = _T.PERMUTES | _T.CARRIED | _T.MOVES_INT8
 _JOIN = _T.JOINS | _T.INHERITS | _T.MOVES_INT8
 _ACTIVATION = _T.FUSES | _T.CARRIED
@@ -99,9 +101,9 @@ TABLE = (
     Row("upsample_bilinear2d", "upsample_bilinear2d", _SHARED, _RESAMPLE, _doubles),
     Row("max_pool1d", "", _SHARED, _MAX_POOL, _is_plain_pool),
     Row("max_pool2d", "max_pool2d_with_indices", _SHARED, _MAX_POOL, _is_plain_pool),
-    Row("avg_pool1d avg_pool2d", "avg_pool2d", _SHARED, _T.INHERITS),
-    Row("adaptive_avg_pool1d adaptive_avg_pool2d", "_adaptive_avg_pool2d", _SHARED, _T.INHERITS),
-    Row("mean", "mean", _SHARED, _T.INHERITS),
+    Row("avg_pool1d avg_pool2d", "avg_pool2d", _SHARED, _AVERAGE),
+    Row("adaptive_avg_pool1d adaptive_avg_pool2d", "_adaptive_avg_pool2d", _SHARED, _AVERAGE),
+    Row("mean", "mean", _SHARED, _AVERAGE),
     Row("sum", "sum", _SHARED, _T.INHERITS),
     Row("amax", "amax", _SHARED, _T.INHERITS | _T.MOVES_INT8 | _T.SATURATES),
     Row("amin", "amin", _SHARED, _T.INHERITS | _T.MOVES_INT8),

@@ -8,7 +8,7 @@ from torch.fx import GraphModule, Node
 
 from neutron_recipes.graph.aliases import state_of, viewed
 from neutron_recipes.graph.metrics import POOR_SQNR_DB
-from neutron_recipes.graph.operators import calls
+from neutron_recipes.graph.table import Scale, Trait, has, scale_of
 from neutron_recipes.guard.lowered import Reference
 from neutron_recipes.guard.verdict import FAIR_DB, GOOD_DB, RUINED_DB, Measure, Verdict
 from neutron_recipes.quantization import keep_float
@@ -174,7 +174,13 @@ class Mending(Search[Verdict]):
         fine = keep_float.keys_of(filter(None, map(_fixing_range, result_nodes(self.reference))))
         places = [place for place in self.places(simulation) if fine.isdisjoint(place.keys)]
         now = self.simulated(simulation, [])
-        ends = [place for place in places if place.price <= Price.OUTER]
+        # Nor does a last pool, as that always varies little in an untrained classifier.
+        pools = keep_float.keys_of(
+            each for each in self.reference.graph.nodes if has(each, Trait.AVERAGES)
+        )
+        ends = [
+            each for each in places if each.price <= Price.OUTER and pools.isdisjoint(each.keys)
+        ]
         last = [place for place in places if place.is_last and place.price == Price.WEIGHTS]
         self.prove_by(self.simulated(simulation, ends), now)
         # An inner operator or the last layer counts only if it ruins what is otherwise fine.
@@ -200,6 +206,6 @@ class Mending(Search[Verdict]):
 
 def _fixing_range(result: Node) -> Node | None:
     """The sigmoid, tanh or softmax that an output comes from."""
-    while (source := viewed(result)) is not None and not calls(result, "sigmoid", "tanh"):
+    while (source := viewed(result)) is not None and scale_of(result) is not Scale.FIXED:
         result = source
-    return result if calls(result, "softmax", "sigmoid", "tanh") else None
+    return result if scale_of(result) is Scale.FIXED else None

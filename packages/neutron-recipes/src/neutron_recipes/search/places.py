@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from torch.fx import GraphModule, Node
 
-from neutron_recipes.graph.operators import calls
 from neutron_recipes.graph.provenance import layer_name, traced_name
+from neutron_recipes.graph.table import Scale, scale_of
 from neutron_recipes.quantization import keep_float
 from neutron_recipes.quantization.layer_names import LayerNames, fused_with
 from neutron_recipes.quantization.weighted import multiplications
@@ -45,7 +45,7 @@ def single_places(captured: GraphModule, simulation: Simulation) -> list[Place]:
     layers: dict[Node, list[Node]] = {}
     for node in filter(traced_name, _calls(captured)):
         first = fused_with(node)[0]
-        is_apart = calls(node, "sigmoid", "tanh") and traced_name(node) in simulation.readers
+        is_apart = scale_of(node) is Scale.FIXED and traced_name(node) in simulation.readers
         layers.setdefault(node if is_apart else first, []).append(node)
     pricing = _Pricing(captured)
     places = (pricing.place(layer_name(first), nodes) for first, nodes in layers.items())
