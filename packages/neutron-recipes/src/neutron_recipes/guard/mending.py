@@ -173,21 +173,25 @@ class Mending(Search[Verdict]):
         # Steps of 1/256 are as fine as anyone reads a probability, so those prove nothing.
         fine = keep_float.keys_of(filter(None, map(_fixing_range, result_nodes(self.reference))))
         places = [place for place in self.places(simulation) if fine.isdisjoint(place.keys)]
-        now = self.simulated(simulation, [])
-        # Nor does a last pool, as that always varies little in an untrained classifier.
-        pools = keep_float.keys_of(
-            each for each in self.reference.graph.nodes if has(each, Trait.AVERAGES)
-        )
-        ends = [
-            each for each in places if each.price <= Price.OUTER and pools.isdisjoint(each.keys)
-        ]
+        weightless = [place for place in places if place.price < Price.WEIGHTS]
+        # A pool proves less, since its result varies little in any untrained classifier.
+        nodes = self.reference.graph.nodes
+        pools = keep_float.keys_of(node for node in nodes if has(node, Trait.AVERAGES))
+        unpooled = [place for place in weightless if pools.isdisjoint(place.keys)]
+        ends = [place for place in unpooled if place.price <= Price.OUTER]
         last = [place for place in places if place.is_last and place.price == Price.WEIGHTS]
+        now = self.simulated(simulation, [])
         self.prove_by(self.simulated(simulation, ends), now)
-        # An inner operator or the last layer counts only if it ruins what is otherwise fine.
-        for suspects in ([each for each in places if each.price < Price.WEIGHTS], [*ends, *last]):
-            if ruined := [each for each in {*doubts} - self.proven if now[each] < RUINED_DB]:
+        # The others count only if they ruin what is otherwise fine.
+        for suspects, ruin in (
+            (unpooled, _PROVING_DB),
+            (weightless, RUINED_DB),
+            ([*ends, *last], RUINED_DB),
+        ):
+            if ruined := [each for each in {*doubts} - self.proven if now[each] < ruin]:
                 spared = self.simulated(simulation, suspects)
-                self.proven |= {each for each in ruined if spared[each] >= FAIR_DB}
+                bars = {each: min(max(now[each], 0) + POOR_SQNR_DB, FAIR_DB) for each in ruined}
+                self.proven |= {each for each, bar in bars.items() if spared[each] >= bar}
 
     def _is_needlessly_coarse(self, simulation: Simulation) -> bool:
         """Whether much is lost to a rounding, or a shared range, that nothing calls for."""
