@@ -29,7 +29,7 @@ class ErrorMeter:
         self._noise = 0.0
 
     def add(self, expected: torch.Tensor, actual: torch.Tensor) -> None:
-        expected, actual = expected.double(), actual.double()
+        expected, actual = expected.detach().double(), actual.detach().double()
         # NaN would drop out of every comparison, and so pass as no error.
         error = (expected - actual).nan_to_num(math.inf, math.inf, -math.inf)
         self._signal += float(expected.square().sum())
