@@ -182,15 +182,15 @@ class Mending(Search[Verdict]):
         last = [place for place in places if place.is_last and place.price == Price.WEIGHTS]
         now = self.simulated(simulation, [])
         self.prove_by(self.simulated(simulation, ends), now)
-        # The others count only if they ruin what is otherwise fine.
-        for suspects, ruin in (
-            (unpooled, _PROVING_DB),
-            (weightless, RUINED_DB),
-            ([*ends, *last], RUINED_DB),
+        # The others count only if they ruin what is otherwise fine, or far better.
+        for suspects, ruin, gain, least in (
+            (unpooled, _PROVING_DB, _PROVING_DB, RUINED_DB),
+            (weightless, RUINED_DB, POOR_SQNR_DB, POOR_SQNR_DB),
+            ([*ends, *last], RUINED_DB, POOR_SQNR_DB, POOR_SQNR_DB),
         ):
             if ruined := [each for each in {*doubts} - self.proven if now[each] < ruin]:
                 spared = self.simulated(simulation, suspects)
-                bars = {each: min(max(now[each], 0) + POOR_SQNR_DB, FAIR_DB) for each in ruined}
+                bars = {each: min(max(now[each] + gain, least), FAIR_DB) for each in ruined}
                 self.proven |= {each for each, bar in bars.items() if spared[each] >= bar}
 
     def _is_needlessly_coarse(self, simulation: Simulation) -> bool:
