@@ -4,7 +4,8 @@ import pytest
 import torch
 from torchao.quantization.pt2e.quantizer import Quantizer
 
-from neutron_recipes import Simulator
+from neutron_recipes.programs.saved import SavedProgram
+from neutron_recipes.programs.saved_runner import SavedRunner
 from support.kernel_cases import CASES, NOISE, SHAPE, VALUES
 from support.models import Function
 from support.programs import PTQ_CPU, pte, run
@@ -40,7 +41,8 @@ def test_the_runtime_and_our_runner_agree_with_torch(subject):
         calibration_data=[(NOISE,), (VALUES["readings"],)],
         get_quantizer_fn=LeavesAllFloat,
     )
-    simulator = Simulator(program)
+    # `Simulator` itself would take the runtime for a program with no NPU partition.
+    simulator = SavedRunner(SavedProgram(program).method(None))
     wrong = [
         f"{name}, on {kind}, in {runner}"
         for kind, values in VALUES.items()

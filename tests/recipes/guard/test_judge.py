@@ -57,6 +57,7 @@ def test_a_lost_part_is_named_and_sets_the_figure(values, name):
         + torch.tensor([1, -0.5, 0.3, 0.7]),
         randn(32, 1, 64) * torch.logspace(-3, 0, 64),
         torch.zeros(8, 1, 4) + torch.tensor([0, 1e-3, 1, 5]),
+        randn(32, 1, 3) * torch.tensor([1, 3e-8, -1]),
     ],
     ids=[
         "logits",
@@ -66,6 +67,7 @@ def test_a_lost_part_is_named_and_sets_the_figure(values, name):
         "unevenly so",
         "no gap",
         "constant",
+        "dust",
     ],
 )
 def test_what_is_small_among_its_like_is_not_lost(values):

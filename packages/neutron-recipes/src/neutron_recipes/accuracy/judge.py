@@ -21,6 +21,8 @@ _FEWEST_SAMPLES_TO_VARY = 4
 _UNLIKE = 10.0
 _OFFSET = 100.0
 _CONSTANT = 1e5
+# What float32's rounding leaves of an exact zero.
+_FLOAT_DUST = 2.5e-7
 # An output of this many values or fewer is read value by value, as a regressor's is.
 _FEW_VALUES = 32
 # A channel that is zero more often than this is merely idle, as behind a ReLU.
@@ -211,12 +213,13 @@ class _OutputMeter:
         values = max(self._count - 1, 1) * self._sum.numel() / len(signal)
         doubt = math.exp(4 * math.sqrt(2 / values)) if values > 2 else math.inf
         ratio = _UNLIKE**2 * doubt
-        sizes = signal[signal > 0].sort().values
+        is_real = signal > _FLOAT_DUST**2 * signal.max()
+        sizes = signal[is_real].sort().values
         if self._sum.numel() <= _FEW_VALUES:
             small = sizes[sizes * ratio <= signal.max()]
         else:
             small = sizes[:-1][sizes[:-1] * ratio <= sizes[1:]]
-        return (signal > 0) & (signal <= (small[-1] if len(small) else 0))
+        return is_real & (signal <= (small[-1] if len(small) else 0))
 
     def _is_idle(self, dim: int) -> torch.Tensor:
         return _along(self._nonzero, dim).mean(1) < (1 - _IDLE_SHARE) * self._count
