@@ -150,6 +150,7 @@ def prepare() -> tuple[nn.Module, NeutronRecipeConfig, Callable[[ExportSession],
 
 
 def main() -> None:
+    torch.set_num_threads(1)  # Its tensors are so small that threads only wait for each other.
     model, config, check = prepare()
     session = export_model(model, NXPRecipeType.INT8_PTQ_NEUTRON, config)
     print(explain(session).summary())

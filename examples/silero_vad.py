@@ -119,6 +119,7 @@ def prepare(
 
 
 def main() -> None:
+    torch.set_num_threads(1)  # Its tensors are so small that threads only wait for each other.
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", nargs="?", type=Path, default=SPEECH)
     model, config, check = prepare(parser.parse_args().folder)

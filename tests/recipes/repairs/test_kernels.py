@@ -61,7 +61,8 @@ def test_a_remainder_of_negative_integers():
 
 def test_a_saved_program_with_circular_padding_runs():
     model, data = nn.Conv2d(4, 4, 3, padding=1, padding_mode="circular"), samples(IMAGE, count=24)
-    simulator = Simulator(pte(model, PTQ_CPU, IMAGE, calibration_data=data[:16]))
+    # With a partition for the NPU, so that our own runner takes it, and not the runtime.
+    simulator = Simulator(pte(model, PTQ, IMAGE, calibration_data=data[:16], compiler="host"))
     outputs = [simulator(*each)[0] for each in data[16:]]
     assert sqnr(float_outputs(model, data[16:]), outputs) > 30
 
